@@ -1,0 +1,5 @@
+_base_ = "mmdet::solov2/solov2-light_r18_fpn_ms-3x_coco.py"
+custom_imports = dict(imports=["mmcompat"])
+
+# The base's learning rate is for 16 images a step. This scales it to the ranks and batch of the run.
+auto_scale_lr = dict(enable=True, base_batch_size=16)

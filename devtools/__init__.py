@@ -1,0 +1,1 @@
+"""Code behind `scripts/` and the tests. It is not shipped."""

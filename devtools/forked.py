@@ -1,0 +1,89 @@
+"""Real ranks in real processes, forked from a server that has imported mmdet once, which saves seconds a job."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+import os
+import runpy
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+import psutil
+
+_server = multiprocessing.get_context("forkserver")
+_server.set_forkserver_preload(["mmcompat", "mmdet.apis", "mmdet.models", "mmdet.datasets", "torch._dynamo"])
+
+
+@dataclasses.dataclass
+class Outcome:
+    statuses: list[int | None]  # None: the rank had to be killed
+    output: str
+
+    @property
+    def ok(self) -> bool:
+        return all(status == 0 for status in self.statuses)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def torchrun_environment(ranks: int) -> list[dict[str, str]]:
+    shared = dict(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()), WORLD_SIZE=str(ranks))
+    return [dict(shared, RANK=str(rank), LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(ranks)) for rank in range(ranks)]
+
+
+def run_script(
+    script: str | Path,
+    arguments: Sequence[Any] | Callable[[int], Sequence[Any]],
+    environments: Sequence[Mapping[str, str]],
+    timeout: float = 300,
+    grace: float = 30,
+) -> Outcome:
+    """One process for each environment. After one fails, the others have `grace` seconds to end by themselves."""
+    with tempfile.TemporaryDirectory() as scratch:
+        processes = []
+        for rank, environment in enumerate(environments):
+            argv = [str(script), *map(str, arguments(rank) if callable(arguments) else arguments)]
+            variables = {**os.environ, "TORCHELASTIC_ERROR_FILE": f"{scratch}/{rank}/error.json", **environment}
+            processes.append(_server.Process(target=_be_rank, args=(argv, variables, f"{scratch}/output")))
+            processes[-1].start()
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline and any(process.is_alive() for process in processes):
+            if any(process.exitcode for process in processes):
+                deadline = min(deadline, time.monotonic() + grace)
+            time.sleep(0.05)
+        statuses = [process.exitcode for process in processes]
+        for process in processes:
+            if process.is_alive():
+                kill_tree(process.pid or 0)
+            process.join()
+        return Outcome(statuses, Path(scratch, "output").read_text(errors="replace"))
+
+
+def kill_tree(pid: int) -> None:
+    try:
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return
+    for member in family:
+        try:
+            member.kill()
+        except psutil.NoSuchProcess:
+            continue
+
+
+def _be_rank(argv: list[str], variables: dict[str, str], output: str) -> None:
+    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+    os.environ.update(variables)
+    sys.argv = argv
+    runpy.run_path(argv[0], run_name="__main__")

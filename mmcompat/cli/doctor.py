@@ -1,0 +1,63 @@
+"""Show versions, device, cores and patches, and what to do about each problem.
+
+Exits 0 unless training cannot start.
+"""
+
+from __future__ import annotations
+
+import argparse
+import platform
+
+import mmcompat
+from mmcompat.text import printable
+from mmcompat.versions import installed
+
+EXAMPLE = "mmcompat doctor"
+_PACKAGES = ("torch", "torchvision", "numpy", "mmcv", "mmengine", "mmdet", "pycocotools")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmcompat.distributed.threads import own_cores
+    from mmcompat.stacks.common.health import problems
+
+    found = list(problems())
+    fatal = any(problem.fatal for problem in found)
+    facts = {"mmcompat": mmcompat.__version__, "Python": platform.python_version()}
+    facts.update({name: str(installed(name) or "not installed") for name in _PACKAGES})
+    facts["cores"] = f"{own_cores()} usable, after affinity and quotas"
+    if not fatal:
+        facts.update(_device_facts())
+    _section("Installation", facts)
+    _section("Patches", {patch.name: _describe(patch.name) for patch in mmcompat.patches() if patch.needed})
+    for problem in found:
+        print(printable(f"{'Error' if problem.fatal else 'Warning'}: {problem.what}\n  Fix: {problem.fix}"))
+    print("Training cannot start." if fatal else "Ready to train.")
+    return int(fatal)
+
+
+def _device_facts() -> dict[str, str]:
+    import torch
+
+    from mmcompat.stacks.common.ops import has_compiled_ops
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return {
+        "device": f"{', '.join(gpus)}, over NCCL" if gpus else "CPU, over Gloo",
+        "ops": "compiled on GPUs, plain torch on the CPU" if has_compiled_ops() else "plain torch",
+    }
+
+
+def _describe(name: str) -> str:
+    declared = [patch for patch in mmcompat.patches() if patch.name == name and patch.needed]
+    states = {patch.state for patch in declared}
+    state = next(state for state in ("applied", "waiting", "target absent") if state in states)
+    return f"[{state}] {declared[0].reason}"
+
+
+def _section(title: str, rows: dict[str, str]) -> None:
+    width = max(map(len, rows), default=0)
+    print(title, *(f"  {name:{width}}  {text}" for name, text in rows.items()), "", sep="\n")

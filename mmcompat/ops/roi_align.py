@@ -1,0 +1,137 @@
+"""RoIAlign."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.modules.utils import _pair
+
+from mmcompat.ops.sampling import index_type, spread_rows, sum_rows, working_type
+
+# Below this many channels (mask targets have one), listing the taps costs more than reading them.
+_FEW_CHANNELS = 8
+
+
+class _Axis(NamedTuple):
+    """The sample points along one axis. Each tensor is (RoI, bin, sample)."""
+
+    low: Tensor
+    high: Tensor
+    low_weight: Tensor
+    high_weight: Tensor
+    used: Tensor  # False where the RoI has fewer samples than the largest has
+
+
+def roi_align(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Tensor:
+    """An aligned RoI of negative size has no adaptive samples and gives zeros, as in mmcv's CUDA kernel."""
+    if pool_mode not in ("avg", "max") or rois.dim() != 2 or rois.shape[1] != 5:
+        raise ValueError(f"expected 'avg' or 'max' and rois of (n, 5), got {pool_mode!r} and {tuple(rois.shape)}")
+    bins_h, bins_w = _pair(output_size)
+    _, channels, height, width = input.shape
+    if len(rois) == 0:
+        # Still part of the graph, so that DDP sees a gradient.
+        return input.new_zeros(0, channels, bins_h, bins_w) + input[:0].sum()
+    features = input.to(working_type(input))
+    rois = torch.nan_to_num(rois.detach().to(features.dtype), 0, 0, 0)
+
+    if pool_mode == "avg" and (channels < _FEW_CHANNELS or input.device.type != "cpu"):
+        pooled = torchvision.ops.roi_align(features, rois, (bins_h, bins_w), spatial_scale, sampling_ratio, aligned)
+        return pooled.to(input.dtype)
+
+    left, top, right, bottom = (rois[:, 1:] * spatial_scale - (0.5 if aligned else 0)).unbind(1)
+    along_y = _sample_points(top, bottom, bins_h, height, sampling_ratio, aligned)
+    along_x = _sample_points(left, right, bins_w, width, sampling_ratio, aligned)
+    images = rois[:, 0].long()
+    if pool_mode == "max":
+        return _max_pool(features, images, along_y, along_x).to(input.dtype)
+    table = features.permute(0, 2, 3, 1).contiguous().view(-1, channels)
+    pooled = _SumRows.apply(table, *_average_taps(images, along_y, along_x, features.shape))
+    return pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype).contiguous()
+
+
+def _sample_points(start: Tensor, end: Tensor, bins: int, size: int, sampling_ratio: int, aligned: bool) -> _Axis:
+    length = end - start if aligned else (end - start).clamp(min=1)
+    step = (length / bins).view(-1, 1, 1)
+    count = torch.full_like(step, sampling_ratio) if sampling_ratio > 0 else step.ceil()
+    sample = torch.arange(max(1, int(count.max()))).to(step)
+    bin_start = start.view(-1, 1, 1) + torch.arange(bins).to(step)[:, None] * step
+    position = bin_start + (sample + 0.5) * step / count.clamp(min=1)
+    used = (sample < count).expand_as(position)
+    inside = used & (position >= -1) & (position <= size)
+    position = position.clamp(0, size - 1)
+    low = position.long()
+    beyond = position - low
+    return _Axis(low, (low + 1).clamp(max=size - 1), (1 - beyond) * inside, beyond * inside, used)
+
+
+def _merged_taps(axis: _Axis, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each bin's samples as one weight a pixel: the pixels, their weights, and each bin's first tap and count."""
+    weights = axis.low_weight.new_zeros(*axis.low.shape[:2], size)
+    samples = axis.used.sum(2, keepdim=True).clamp(min=1)
+    weights.scatter_add_(2, axis.low, axis.low_weight / samples).scatter_add_(2, axis.high, axis.high_weight / samples)
+    bins, pixels = weights.view(-1, size).nonzero(as_tuple=True)
+    counts = torch.bincount(bins, minlength=weights.numel() // size)
+    shape = weights.shape[:2]
+    return pixels, weights.view(-1, size)[bins, pixels], (counts.cumsum(0) - counts).view(shape), counts.view(shape)
+
+
+def _average_taps(images: Tensor, along_y: _Axis, along_x: _Axis, shape: torch.Size) -> tuple[Tensor, ...]:
+    """A bin's average is separable, so its taps are its rows times its columns: about a quarter of mmcv's reads."""
+    batch, _, height, width = shape
+    ys, y_weights, y_first, y_count = _merged_taps(along_y, height)
+    xs, x_weights, x_first, x_count = _merged_taps(along_x, width)
+    line_starts = (ys + images.repeat_interleave(y_count.sum(1)) * height) * width
+    counts = y_count[:, :, None] * x_count[:, None, :]
+    bags = torch.repeat_interleave(counts.flatten())
+    starts = counts.flatten().cumsum(0) - counts.flatten()
+
+    def of_each_tap(by_bin: Tensor) -> Tensor:
+        return by_bin.expand_as(counts).flatten().index_select(0, bags)
+
+    place = torch.arange(len(bags)) - starts.index_select(0, bags)
+    across = of_each_tap(x_count[:, None, :])
+    line = torch.div(place, across, rounding_mode="trunc")
+    y, x = of_each_tap(y_first[:, :, None]) + line, of_each_tap(x_first[:, None, :]) + place - line * across
+    rows = line_starts.index_select(0, y) + xs.index_select(0, x)
+    weights = y_weights.index_select(0, y) * x_weights.index_select(0, x)
+    integer = index_type(max(batch * height * width, len(bags), len(starts)))
+    return rows.to(integer), weights, starts.to(integer), bags.to(integer)
+
+
+class _SumRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor, bags: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weights, bags)
+        ctx.table_rows = len(table)
+        return sum_rows(table, rows, weights, starts)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weights, bags = ctx.saved_tensors
+        return spread_rows(gradient.contiguous(), rows, weights, bags, ctx.table_rows), None, None, None, None
+
+
+def _max_pool(features: Tensor, images: Tensor, along_y: _Axis, along_x: _Axis) -> Tensor:
+    floor = -10000.0  # mmcv's value for a bin with no sample
+    pooled = []
+    for roi, image in enumerate(images.tolist()):
+        y, x = (_Axis(*(field[roi][:, axis.used[roi, 0]] for field in axis)) for axis in (along_y, along_x))
+        plane = features[image]
+        lines = plane[:, y.low] * y.low_weight[..., None] + plane[:, y.high] * y.high_weight[..., None]
+        samples = lines[..., x.low] * x.low_weight + lines[..., x.high] * x.high_weight
+        by_bin = samples.permute(0, 1, 3, 2, 4).flatten(3)
+        pooled.append(torch.nn.functional.pad(by_bin, (1, 0), value=floor).max(3).values)
+    return torch.stack(pooled)

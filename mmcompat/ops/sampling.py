@@ -1,0 +1,36 @@
+"""Bilinear sampling as weighted sums of a table's rows.
+
+A channels-last feature map is a table with one row a pixel. `embedding_bag` sums weighted rows with vector
+instructions across the channels, where mmcv's kernels work out each position again for every channel.
+"""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def sum_rows(table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor) -> Tensor:
+    """Bag `b` is the sum of `weights[t] * table[rows[t]]` over the taps `t` from `starts[b]` to the next start."""
+    return F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights)
+
+
+def spread_rows(bag_gradient: Tensor, rows: Tensor, weights: Tensor, bags: Tensor, table_rows: int) -> Tensor:
+    """The gradient of `sum_rows` for its table, where tap `t` is in bag `bags[t]`.
+
+    Sorting the taps by row makes this another `sum_rows`, which is faster than torch's own backward.
+    """
+    order = torch.sort(rows, stable=True).indices
+    counts = torch.bincount(rows, minlength=table_rows)
+    starts = (counts.cumsum(0) - counts).to(bags.dtype)
+    return sum_rows(bag_gradient, bags[order], weights[order], starts)
+
+
+def working_type(tensor: Tensor) -> torch.dtype:
+    """Half precision cannot hold a pixel's position."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def index_type(largest: int) -> torch.dtype:
+    return torch.int32 if largest < 2**31 else torch.int64

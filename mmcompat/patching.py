@@ -1,0 +1,186 @@
+"""Declared changes to upstream: apply, undo, list."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+from types import ModuleType
+from typing import Any, Callable, ContextManager, Iterator, Sequence, TypeVar
+
+from mmcompat.importing import ImportWatcher
+from mmcompat.versions import satisfied
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Large packages that never import OpenMMLab. Passing over them keeps the search for bound names quick.
+_NEVER_HOLDERS = ("torch.", "numpy.", "scipy.", "sympy.", "matplotlib.", "pandas.", "torchvision.", "triton.")
+
+
+@dataclasses.dataclass
+class Patch:
+    """One change to one target, written 'module:attribute', or 'module' for a patch around its import."""
+
+    name: str
+    target: str
+    versions: tuple[str, ...]
+    reason: str
+    change: Callable[..., Any]
+    # The target is the module's own name for another package's object, so other holders keep theirs.
+    local: bool = False
+    state: str = "waiting"  # or "applied", or "target absent"
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    @property
+    def needed(self) -> bool:
+        return all(map(satisfied, self.versions))
+
+
+class Overlay:
+    """Stands in for a module in one upstream file, with a few names replaced."""
+
+    def __init__(self, module: Any, **names: Any) -> None:
+        self.__dict__.update(names, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__["_module"], name)
+
+
+_declared: dict[str, list[Patch]] = {}
+_undo_steps: list[Callable[[], None]] = []
+
+
+def patches() -> list[Patch]:
+    """Every declared patch, for both lines of mmdet."""
+    return sorted((patch for listed in _declared.values() for patch in listed), key=lambda patch: patch.name)
+
+
+def replaces(
+    name: str, targets: str | Sequence[str], versions: Sequence[str], reason: str, local: bool = False
+) -> Callable[[Function], Function]:
+    """Declare `change(original) -> replacement` for each target."""
+
+    def declare(change: Function) -> Function:
+        for target in [targets] if isinstance(targets, str) else targets:
+            patch = Patch(name, target, tuple(versions), reason, change, local)
+            _declared.setdefault(patch.module, []).append(patch)
+        return change
+
+    return declare
+
+
+def wraps(
+    name: str, targets: str | Sequence[str], versions: Sequence[str], reason: str, local: bool = False
+) -> Callable[[Function], Function]:
+    """Declare `wrapper(original, *args, **kwargs)` for each target function, method or property."""
+
+    def declare(wrapper: Function) -> Function:
+        replaces(name, targets, versions, reason, local)(functools.partial(_wrap, wrapper))
+        return wrapper
+
+    return declare
+
+
+def around_import(
+    name: str, module: str, versions: Sequence[str], reason: str
+) -> Callable[[Callable[[], Iterator[None]]], Callable[[], ContextManager[None]]]:
+    """Declare a generator that yields once, while the module is imported."""
+    return lambda steps: replaces(name, module, versions, reason)(contextlib.contextmanager(steps))
+
+
+def arguments(function: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+    """A call's arguments by name, defaults included, for a wrapper to read or change."""
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call
+
+
+def is_disabled() -> bool:
+    return os.environ.get("MMCOMPAT_DISABLE", "0") not in ("", "0")
+
+
+def apply() -> None:
+    """Patch the targets that are imported, and each of the others when it is. Safe to call twice."""
+    if is_disabled() or _watcher in sys.meta_path:
+        return
+    sys.meta_path.insert(0, _watcher)
+    for module in _declared:
+        if module in sys.modules:
+            _patch_module(module)
+
+
+def undo() -> None:
+    """Put every original back. Objects that were built meanwhile stay as they are."""
+    if _watcher in sys.meta_path:
+        sys.meta_path.remove(_watcher)
+    while _undo_steps:
+        _undo_steps.pop()()
+    for patch in patches():
+        patch.state = "waiting"
+
+
+def _wrap(wrapper: Callable[..., Any], original: Any) -> Any:
+    if isinstance(original, (staticmethod, classmethod)):
+        return type(original)(_wrap(wrapper, original.__func__))
+    if isinstance(original, property):
+        return original.getter(_wrap(wrapper, original.fget))
+
+    # The name is kept so that the result pickles as the original does.
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return patched
+
+
+@contextlib.contextmanager
+def _importing(module: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for patch in _declared[module]:
+            if patch.target == module and patch.needed:
+                stack.enter_context(patch.change())
+                patch.state = "applied"
+        yield
+    _patch_module(module)
+
+
+_watcher = ImportWatcher(_declared, _importing)
+
+
+def _patch_module(module: str) -> None:
+    for patch in _declared[module]:
+        if patch.target != module and patch.needed:
+            _install(patch)
+
+
+def _install(patch: Patch) -> None:
+    *path, attribute = patch.target.partition(":")[2].split(".")
+    try:
+        owner = functools.reduce(getattr, path, sys.modules[patch.module])
+        original = inspect.getattr_static(owner, attribute)
+    except AttributeError:
+        patch.state = "target absent"
+        return
+    replacement = patch.change(original)
+    if isinstance(owner, ModuleType) and not patch.local:
+        _rebind(original, replacement)
+        _undo_steps.append(lambda: _rebind(replacement, original))
+    else:
+        inherited = attribute not in vars(owner)
+        setattr(owner, attribute, replacement)
+        _undo_steps.append(lambda: delattr(owner, attribute) if inherited else setattr(owner, attribute, original))
+    patch.state = "applied"
+
+
+def _rebind(old: object, new: object) -> None:
+    """Reach every name that `from x import y` has bound, `__main__`'s too."""
+    for module_name, module in list(sys.modules.items()):
+        if not module_name.startswith(_NEVER_HOLDERS) and issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # plain access would wake a lazy module
+            names.update({name: new for name, value in names.items() if value is old})

@@ -1,0 +1,1 @@
+"""Writing configs over mmdet's own. Configs are plain dicts here."""

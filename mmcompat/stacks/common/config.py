@@ -1,0 +1,21 @@
+"""Reading `mmcompat_cfg`. The plugin is imported part-way through `Config.fromfile`, and is handed no config."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat import settings
+from mmcompat.patching import wraps
+from mmcompat.stacks import LINE_2, LINE_3
+
+_READ = "Reads and checks `mmcompat_cfg`, also after `--cfg-options`."
+_METHODS = ("__init__", "merge_from_dict")
+
+
+@wraps("settings", [f"mmcv.utils.config:Config.{method}" for method in _METHODS], LINE_2, _READ)
+@wraps("settings", [f"mmengine.config.config:Config.{method}" for method in _METHODS], LINE_3, _READ)
+def read_settings(original: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+    original(config, *args, **kwargs)
+    # Upstream also wraps small dicts in a Config. Those have no file, and say nothing about the run.
+    if config.filename or "mmcompat_cfg" in config:
+        settings.adopt(config)

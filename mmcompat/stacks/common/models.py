@@ -1,0 +1,21 @@
+"""Checks made as a model is built."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat.patching import wraps
+from mmcompat.stacks import LINE_2, LINE_3, adapter
+from mmcompat.stacks.common.missing_ops import require_ops
+from mmcompat.stacks.common.mistakes import config_mistakes
+
+_CHECKED = "Names an unknown type, or an op that cannot run here, when the model is built."
+
+
+@wraps("model-build", "mmdet.models.builder:build_detector", LINE_2, _CHECKED)
+@wraps("model-build", "mmengine.runner.runner:Runner.build_model", LINE_3, _CHECKED)
+def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with config_mistakes():
+        model = original(*args, **kwargs)
+    require_ops(model, [args, kwargs], adapter("api").on_cpu())
+    return model

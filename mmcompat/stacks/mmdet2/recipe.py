@@ -1,0 +1,76 @@
+"""Where this line's configs keep things. Configs are plain dicts here."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from mmcompat.recipes import editing, rendering
+from mmcompat.recipes.plan import Data, Schedule
+
+MODELS = {
+    "solov2-light": "solov2/solov2_light_r18_fpn_3x_coco.py",
+    "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
+    "detectors": "detectors/detectors_htc_r50_1x_coco.py",
+}
+
+
+def base_statement(name: str) -> str:
+    return f"import mmdet\n\n_base_ = mmdet.__path__[0] + {rendering.source('/.mim/configs/' + name)}\n"
+
+
+def dataset_of(config: Any, split: str) -> Any:
+    return config.get("data", {}).get(split)
+
+
+def point_at(config: Any, data: Data) -> None:
+    for name in ("train", "val", "test"):
+        split = getattr(data, name)
+        for dataset in editing.leaf_datasets(dataset_of(config, name)):
+            dataset.update(classes=data.classes, ann_file=split.annotations, img_prefix=os.path.join(split.images, ""))
+            if dataset.get("seg_prefix"):
+                dataset["seg_prefix"] = split.maps and os.path.join(split.maps, "")
+
+
+def set_loaders(config: Any, batch_size: int, workers: int) -> None:
+    for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
+        config["data"].pop(key, None)
+    config["data"].update(samples_per_gpu=batch_size, workers_per_gpu=workers)
+    if "persistent_workers" in config["data"]:
+        config["data"]["persistent_workers"] = workers > 0
+
+
+def set_optimizer(config: Any, optimizer: dict[str, Any], clip_norm: float) -> None:
+    config.update(optimizer=optimizer, optimizer_config=dict(grad_clip=dict(max_norm=clip_norm)))
+
+
+def set_schedule(config: Any, schedule: Schedule) -> None:
+    config["runner"] = dict(type="EpochBasedRunner", max_epochs=schedule.epochs)
+    warmup = dict(warmup="linear", warmup_iters=schedule.warmup_iterations, warmup_ratio=0.01)
+    config["lr_config"] = dict(policy="CosineAnnealing", by_epoch=False, min_lr_ratio=0.01, **warmup)
+    config["evaluation"].pop("dynamic_intervals", None)
+    config["evaluation"]["interval"] = schedule.evaluate_every
+    config["checkpoint_config"] = dict(interval=schedule.evaluate_every, max_keep_ckpts=2)
+    config["log_config"]["interval"] = schedule.log_every
+
+
+def set_metrics(config: Any, metrics: list[str]) -> None:
+    config["evaluation"]["metric"] = metrics
+
+
+def seed_flags(seed: int) -> list[str]:
+    return ["--seed", str(seed)]
+
+
+def result_file_flags(prefix: str) -> list[str]:
+    """Flags for `tools/test.py` that keep COCO-format results at PREFIX.bbox.json and PREFIX.segm.json."""
+    return ["--eval-options", f"jsonfile_prefix={prefix}"]
+
+
+def default_test_flags(config: Any, given: list[str]) -> list[str]:
+    """This line's `tools/test.py` refuses to start without being told what to do. Default to the config's metric."""
+    if {"--eval", "--format-only"} & {flag.partition("=")[0] for flag in given}:
+        return []
+    metric = config.get("evaluation", {}).get("metric", "bbox")
+    wants_other_output = {"--out", "--show", "--show-dir"} & {flag.partition("=")[0] for flag in given}
+    return [] if wants_other_output else ["--eval", *([metric] if isinstance(metric, str) else metric)]

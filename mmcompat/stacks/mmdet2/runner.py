@@ -1,0 +1,54 @@
+"""Where mmdet 2.x's runners, samplers and hooks assume a GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat.patching import arguments, wraps
+from mmcompat.stacks import LINE_2
+from mmcompat.stacks.mmdet2.api import on_cpu
+
+
+@wraps(
+    "cuda-defaults",
+    [
+        "mmdet.apis.train:init_random_seed",
+        "mmdet.core.utils.dist_utils:sync_random_seed",
+        "mmdet.core.utils.dist_utils:obj2tensor",
+        "mmdet.core.hook.sync_random_size_hook:SyncRandomSizeHook.__init__",
+    ],
+    LINE_2,
+    "`device='cuda'` means the CPU where there is no GPU.",
+)
+def default_to_cpu(original: Any, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    if call.arguments["device"] == "cuda" and on_cpu():
+        call.arguments["device"] = "cpu"
+    return original(*call.args, **call.kwargs)
+
+
+@wraps(
+    "sampler-seed",
+    "mmdet.datasets.samplers.group_sampler:DistributedGroupSampler.__init__",
+    LINE_2,
+    "All ranks shuffle alike under `--diff-seed`, so no sample is repeated or missed.",
+)
+def share_seed(original: Any, sampler: Any, *args: Any, **kwargs: Any) -> None:
+    from mmcompat.distributed import group
+
+    original(sampler, *args, **kwargs)
+    if sampler.num_replicas == group.world_size():
+        sampler.seed = group.from_rank(0, sampler.seed)
+
+
+@wraps(
+    "resume-on-cpu",
+    "mmcv.runner.iter_based_runner:IterBasedRunner.resume",
+    LINE_2,
+    "Resuming does not ask for the current CUDA device.",
+)
+def resume_on_cpu(original: Any, *args: Any, **kwargs: Any) -> None:
+    call = arguments(original, *args, **kwargs)
+    if call.arguments["map_location"] == "default" and on_cpu():
+        call.arguments["map_location"] = "cpu"
+    original(*call.args, **call.kwargs)

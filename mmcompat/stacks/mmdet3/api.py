@@ -1,0 +1,44 @@
+"""What the shared code asks of this line."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import Any
+
+from mmcompat import log
+
+
+def on_cpu() -> bool:
+    from mmengine.device import get_device
+
+    return bool(get_device() == "cpu")
+
+
+def config_class() -> Any:
+    from mmengine import Config
+
+    return Config
+
+
+def revive(checkpoint: Any) -> Any:
+    """Turn the logged scalars of a loaded checkpoint back into `HistoryBuffer`s."""
+    from mmengine.logging import HistoryBuffer
+
+    from mmcompat.checkpoints.allowed import SavedHistory
+
+    hub = checkpoint.get("message_hub") if isinstance(checkpoint, dict) else None
+    scalars = hub.get("log_scalars", {}) if isinstance(hub, dict) else {}
+    for name, saved in scalars.items():
+        if isinstance(saved, SavedHistory):
+            scalars[name] = HistoryBuffer(saved.values, saved.counts, saved.max_length)
+    return checkpoint
+
+
+def _run_logger() -> logging.Logger | None:
+    module = sys.modules.get("mmengine.logging")
+    # Asking for the current logger would create one.
+    return module.MMLogger.get_current_instance() if module and module.MMLogger._instance_dict else None
+
+
+log.route_to(_run_logger)

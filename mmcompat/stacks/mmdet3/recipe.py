@@ -1,0 +1,83 @@
+"""Where this line's configs keep things. Configs are plain dicts here."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from mmcompat.recipes import editing, rendering
+from mmcompat.recipes.plan import Data, Schedule
+
+MODELS = {
+    "solov2-light": "solov2/solov2-light_r18_fpn_ms-3x_coco.py",
+    "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
+    "detectors": "detectors/detectors_htc-r50_1x_coco.py",
+}
+
+
+def base_statement(name: str) -> str:
+    return rendering.assignments({"_base_": f"mmdet::{name}"})
+
+
+def dataset_of(config: Any, split: str) -> Any:
+    return (config.get(f"{split}_dataloader") or {}).get("dataset")
+
+
+def point_at(config: Any, data: Data) -> None:
+    for name in ("train", "val", "test"):
+        split = getattr(data, name)
+        for dataset in editing.leaf_datasets(dataset_of(config, name) or []):
+            prefix = dict(img=os.path.join(split.images, ""))
+            if "seg" in dataset.get("data_prefix", {}):
+                prefix["seg"] = os.path.join(split.maps, "") if split.maps else ""
+            dataset.update(metainfo=dict(classes=data.classes), data_root="", ann_file=split.annotations)
+            dataset["data_prefix"] = prefix
+        for metric in editing.dicts_in(config.get(f"{name}_evaluator")):
+            if "ann_file" in metric:
+                metric["ann_file"] = split.annotations
+            if "seg_prefix" in metric:
+                metric["seg_prefix"] = split.maps
+
+
+def set_loaders(config: Any, batch_size: int, workers: int) -> None:
+    config["train_dataloader"]["batch_size"] = batch_size
+    for split in ("train", "val", "test"):
+        if config.get(f"{split}_dataloader"):
+            config[f"{split}_dataloader"].update(num_workers=workers, persistent_workers=workers > 0)
+
+
+def set_optimizer(config: Any, optimizer: dict[str, Any], clip_norm: float) -> None:
+    config["optim_wrapper"] = dict(type="OptimWrapper", optimizer=optimizer, clip_grad=dict(max_norm=clip_norm))
+
+
+def set_schedule(config: Any, schedule: Schedule) -> None:
+    config["train_cfg"] = dict(
+        type="EpochBasedTrainLoop", max_epochs=schedule.epochs, val_interval=schedule.evaluate_every
+    )
+    config["param_scheduler"] = [
+        dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=max(2, schedule.warmup_iterations)),
+        dict(type="CosineAnnealingLR", eta_min_ratio=0.01, end=schedule.epochs, convert_to_iter_based=True),
+    ]
+    if config["train_dataloader"].get("sampler", {}).get("type") == "InfiniteSampler":
+        config["train_dataloader"]["sampler"] = dict(type="DefaultSampler", shuffle=True)
+    config["log_processor"]["by_epoch"] = True
+    config["default_hooks"]["checkpoint"].update(by_epoch=True, interval=schedule.evaluate_every, max_keep_ckpts=2)
+    config["default_hooks"]["logger"]["interval"] = schedule.log_every
+
+
+def set_metrics(config: Any, metrics: list[str]) -> None:
+    for split in ("val", "test"):
+        config[f"{split}_evaluator"]["metric"] = metrics
+
+
+def seed_flags(seed: int) -> list[str]:
+    return ["--cfg-options", f"randomness.seed={seed}"]
+
+
+def result_file_flags(prefix: str) -> list[str]:
+    """Flags for `tools/test.py` that keep COCO-format results at PREFIX.bbox.json and PREFIX.segm.json."""
+    return ["--cfg-options", f"test_evaluator.outfile_prefix={prefix}"]
+
+
+def default_test_flags(config: Any, given: list[str]) -> list[str]:
+    return []

@@ -1,0 +1,47 @@
+"""What is installed, found without importing it."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import re
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+# Published under several names (mmcv, mmcv-full, mmcv-lite, forks), so their own version file is read.
+_OPENMMLAB = ("mmcv", "mmengine", "mmdet")
+
+
+def package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+@functools.lru_cache(maxsize=None)
+def installed(name: str) -> Version | None:
+    if name in _OPENMMLAB:
+        folder = package_folder(name)
+        found = folder and re.search(r"""__version__ = ['"](.+?)['"]""", (folder / "version.py").read_text("utf-8"))
+        return Version(found.group(1)) if found else None
+    from importlib import metadata
+
+    try:
+        return Version(metadata.version(name))
+    except metadata.PackageNotFoundError:
+        return None
+
+
+@functools.lru_cache(maxsize=None)
+def satisfied(requirement: str) -> bool:
+    """Whether a requirement such as 'torch>=2.1' holds. A pre-release counts as its release."""
+    wanted = Requirement(requirement)
+    version = installed(wanted.name)
+    return version is not None and wanted.specifier.contains(version.base_version)
+
+
+def mmcv_is_compiled() -> bool:
+    folder = package_folder("mmcv")
+    return folder is not None and PathFinder.find_spec("mmcv._ext", [str(folder)]) is not None

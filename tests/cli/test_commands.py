@@ -1,0 +1,49 @@
+import pytest
+
+from mmcompat import cli
+from tests.support import fresh, passes, python, scores, stops, tiny
+
+
+def test_train_and_test_need_no_custom_imports(shapes, tmp_path):
+    draft = tiny(shapes)
+    config = draft.write(tmp_path / "config.py", with_plugin=False)
+    flags = ["--nproc", 2, "--work-dir", tmp_path / "run"]
+    during = scores(passes(python("-m", "mmcompat", "train", config, *flags)))
+    after = scores(passes(python("-m", "mmcompat", "test", config, tmp_path / "run/epoch_1.pth", *flags)))
+    assert during == after != []
+
+
+def test_a_mistake_in_the_ranks_gets_one_message(trained, tmp_path):
+    flags = ["--nproc", 2, "--work-dir", tmp_path]
+    stops(python("-m", "mmcompat", "test", trained / "config.py", "absent.pth", *flags), "absent.pth")
+
+
+@pytest.mark.parametrize("text, words", [(None, "no config file"), ("x = (", "SyntaxError"), ("\nx = y", "line 2")])
+def test_an_unreadable_config_is_misuse(text, words, tmp_path, capsys):
+    if text:
+        (tmp_path / "config.py").write_text(text)
+    assert cli.main(["train", str(tmp_path / "config.py")]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_help_loads_no_torch():
+    code = """
+        import sys, contextlib
+        from mmcompat import cli
+        for command in cli._COMMANDS:
+            with contextlib.suppress(SystemExit):
+                cli.main([command, '--help'])
+        assert 'torch' not in sys.modules
+    """
+    assert fresh(code).count("example:\n  mmcompat ") == len(cli._COMMANDS)
+
+
+def test_doctor_is_content_here(capsys):
+    assert cli.main(["doctor"]) == 0
+    assert "process-group" in capsys.readouterr().out
+
+
+def test_doctor_mends_a_node_without_libgl(tmp_path):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    run = python("-m", "mmcompat", "doctor", cwd=tmp_path)
+    assert run.returncode == 1 and "opencv-python-headless" in run.stdout and "Traceback" not in run.stdout

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+
+from mmcompat import UserError
+from mmcompat.stacks import adapter
+from mmcompat.stacks.common.installed import read_config
+from tests.support import LINE, only_line_2
+
+
+def checkpoint_module():
+    return pytest.importorskip("mmcv.runner.checkpoint" if LINE == 2 else "mmengine.runner.checkpoint")
+
+
+@pytest.mark.parametrize(
+    "name, file",
+    [
+        ("torchvision://resnet18", "resnet18-f37072fd.pth"),
+        ("torchvision://resnet50", "resnet50-0676ba61.pth"),
+        ("open-mmlab://detectron2/resnet50_caffe", "resnet50_msra-5891d200.pth"),
+        ("open-mmlab://resnext101_32x4d", "resnext101_32x4d-a5af3160.pth"),
+    ],
+)
+def test_named_weights_load_from_a_filled_cache(name, file, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    weights = {"conv1.weight": torch.nn.Parameter(torch.ones(2))}
+    torch.save(weights, tmp_path / "hub/checkpoints" / file, _use_new_zipfile_serialization=False)
+    assert checkpoint_module()._load_checkpoint(name, "cpu")["conv1.weight"].tolist() == [1, 1]
+
+
+def test_a_dumped_config_with_numpy_numbers_reads_back(tmp_path):
+    config = adapter("api").config_class()(dict(mean=[np.float32(0.5), np.int64(3)]))
+    (tmp_path / "dumped.py").write_text(config.pretty_text)
+    assert read_config(tmp_path / "dumped.py").mean == [0.5, 3]
+
+
+@only_line_2
+def test_libras_sampler_runs_without_numpy_aliases():
+    from mmdet.core.bbox.samplers import IoUBalancedNegSampler
+
+    chosen = IoUBalancedNegSampler(8, 0.5).sample_via_interval(np.array([0.1, 0.2, 0.4]), {0, 1, 2}, 3)
+    assert sorted(chosen) == [0, 1, 2]
+
+
+def test_an_op_that_cannot_run_is_named():
+    from mmcv import ops
+
+    from mmcompat.stacks.common.missing_ops import require_ops
+
+    with pytest.raises(UserError, match="border_align needs a GPU"):
+        require_ops(torch.nn.Sequential(ops.BorderAlign(2)), {}, on_cpu=True)
