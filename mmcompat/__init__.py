@@ -8,14 +8,22 @@ from typing import Any
 from mmcompat import stacks
 from mmcompat.errors import UserError
 from mmcompat.patching import apply, patches, undo
+from mmcompat.settings import configure
 
 __version__ = "0.1.0"
 
 # These need torch, so they load at first use.
 _LAZY = {
     "MMDistributedDataParallel": "mmcompat.stacks.public",
+    "collate": "mmcompat.data.collate",
+    "RetryingDataset": "mmcompat.data.resampling",
+    "Report": "mmcompat.validation.report",
+    "check_annotation_file": "mmcompat.validation.standalone",
+    "check_dataset": "mmcompat.validation.standalone",
+    "check_dataset_dicts": "mmcompat.validation.standalone",
+    "check_names": "mmcompat.validation.standalone",
 }
-__all__ = ["UserError", "apply", "patches", "undo", *_LAZY]
+__all__ = ["UserError", "apply", "configure", "patches", "undo", *_LAZY]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,12 @@ class UserError(SystemExit, Exception):
     is also a `SystemExit`: that is how mmdet's unedited tools stop without a traceback.
     """
 
+    def __init__(self, message: str) -> None:
+        # A DataLoader raises its worker's error again with the traceback in front of the message.
+        if message.startswith(f"Caught {type(self).__name__} "):
+            message = message.rpartition(f"\n{type(self).__module__}.{type(self).__name__}: ")[2].rstrip() or message
+        super().__init__(message)
+
     @functools.cached_property
     def code(self) -> str | int:  # type: ignore[override]
         message = f"mmcompat: error: {printable(str(self))}"

@@ -3,18 +3,55 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Callable, Mapping
+import re
+from typing import Any, Callable, Mapping, Sequence
 
 from mmcompat.errors import UserError
+from mmcompat.findings import CODES
 from mmcompat.text import did_you_mean
 
 
-def _setting(default: Any, expected: str, accepts: Callable[[Any], bool], meaning: str) -> Any:
-    return dataclasses.field(default=default, metadata=dict(expected=expected, accepts=accepts, meaning=meaning))
+def _setting(default: Any, expected: str, read: Callable[[Any], Any], meaning: str) -> Any:
+    """`read` gives the value to use, and raises for one that is not what is expected."""
+    metadata = dict(expected=expected, read=read, meaning=meaning)
+    return dataclasses.field(default_factory=lambda: read(default), metadata=metadata)
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value > 0
+def _only(accepts: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def read(value: Any) -> Any:
+        if not accepts(value):
+            raise ValueError
+        return value
+
+    return read
+
+
+def _choice(*choices: Any, meaning: str) -> Any:
+    """The first is the default."""
+    return _setting(choices[0], " or ".join(map(repr, choices)), _only(lambda value: value in choices), meaning)
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    return tuple(map(_only(lambda item: isinstance(item, str)), [value] if isinstance(value, str) else value))
+
+
+def _codes(value: Any) -> tuple[str, ...]:
+    for code in _strings(value):
+        if code not in CODES:
+            raise UserError(f"There is no finding code {code!r} to ignore.{did_you_mean(code, CODES)}")
+    return _strings(value)
+
+
+def _colour(written: Any) -> tuple[int, ...]:
+    if isinstance(written, str) and re.fullmatch("#[0-9a-fA-F]{6}", written):
+        return tuple(bytes.fromhex(written[1:]))
+    red, green, blue = map(_only(lambda part: part in range(256)), written)
+    return red, green, blue
+
+
+def _colour_table(value: Any) -> dict[tuple[int, ...], int]:
+    pairs = value.items() if isinstance(value, Mapping) else [(colour, label) for label, colour in enumerate(value)]
+    return {_colour(colour): _only(lambda label: type(label) is int)(label) for colour, label in pairs}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +59,37 @@ class Settings:
     threads: int | None = _setting(
         None,
         "a positive integer or None",
-        lambda value: value is None or _is_count(value),
+        _only(lambda value: value is None or (type(value) is int and value > 0)),
         "Compute threads of each CPU rank. None: `OMP_NUM_THREADS` if you set it, else the rank's share of the cores.",
+    )
+    validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")
+    ignore: Sequence[str] = _setting([], "a list of finding codes", _codes, "Findings that are left out.")
+    on_bad_sample: str = _choice(
+        "stop", "skip", meaning="What training does with a sample that cannot be loaded. Evaluation never skips."
+    )
+    max_skipped_share: float = _setting(
+        0.05,
+        "a number above 0, up to 1",
+        _only(lambda value: 0 < value <= 1),
+        "The share of a dataset's samples that may be skipped. One sample always may.",
+    )
+    map_colours: Mapping[tuple[int, ...], int] = _setting(
+        {},
+        "a dict from '#rrggbb' or (r, g, b) to a label, or a list of colours in the labels' order",
+        _colour_table,
+        "The label of each colour, for semantic maps that are painted.",
+    )
+    ignore_index: int | None = _setting(
+        None,
+        "an integer or None",
+        _only(lambda value: value is None or type(value) is int),
+        "What label maps are padded with. None: the semantic loss's ignore index, else 255.",
+    )
+    pad_keys: Mapping[Any, str] = _setting(
+        {},
+        "a dict from a key to 'image', 'mask' or 'map'",
+        _only(lambda value: set(value.values()) <= {"image", "mask", "map"}),
+        "More keys that `collate` pads, and as what.",
     )
 
     @classmethod
@@ -33,13 +99,16 @@ class Settings:
         if not isinstance(given, Mapping):
             raise UserError(f"mmcompat_cfg is {given!r}, but must be a dict, such as dict(threads=8).")
         fields = {field.name: field.metadata for field in dataclasses.fields(cls)}
+        values = {}
         for key, value in given.items():
             if key not in fields:
                 hint = did_you_mean(str(key), fields) or f" The settings are: {', '.join(fields)}."
                 raise UserError(f"mmcompat_cfg has no setting {key!r}.{hint}")
-            if not fields[key]["accepts"](value):
-                raise UserError(f"mmcompat_cfg.{key} is {value!r}, but must be {fields[key]['expected']}.")
-        return cls(**given)
+            try:
+                values[key] = fields[key]["read"](value)
+            except (ValueError, TypeError, AttributeError):
+                raise UserError(f"mmcompat_cfg.{key} is {value!r}, but must be {fields[key]['expected']}.") from None
+        return cls(**values)
 
 
 _current = Settings()
@@ -55,5 +124,6 @@ def use(settings: Settings) -> None:
     _current = settings
 
 
-def adopt(config: Any) -> None:
-    use(Settings.parse(config.get("mmcompat_cfg")))
+def configure(**given: Any) -> None:
+    """Use these settings where there is no config. They last until a config is read."""
+    use(Settings.parse(given))

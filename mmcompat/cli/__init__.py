@@ -13,7 +13,7 @@ import mmcompat
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
-_COMMANDS = ("train", "test", "demo", "doctor")
+_COMMANDS = ("train", "test", "check", "demo", "doctor")
 MISUSE = 2
 _INTERRUPTED = 130
 

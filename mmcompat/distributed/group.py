@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import itertools
 import os
+import socket
 from typing import Any, Sequence, TypeVar
 
 import torch.distributed as dist
@@ -31,6 +32,11 @@ def rank() -> int:
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def node_name() -> str:
+    """The same for ranks that were started together on one machine."""
+    return f"{socket.gethostname()} {os.environ.get('GROUP_RANK', '')}".strip()
 
 
 def object_group() -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Mapping
 
+from mmcompat.recipes.model import class_heads
+
 _SIZE_KEYS = ("img_scale", "scale", "scales", "crop_size", "size", "image_size", "img_size", "random_size_range")
 _STRIDE = 32
 
@@ -32,16 +34,9 @@ def leaf_datasets(node: Any) -> list[Any]:
     return leaf_datasets(inner) if inner else [node]
 
 
-def counts_instance_classes(node: Mapping[str, Any]) -> bool:
-    """Whether this part of a model has a `num_classes` that is the dataset's. A semantic head has its own."""
-    kind = str(node.get("type", ""))
-    return isinstance(node.get("num_classes"), int) and not any(word in kind for word in ("Semantic", "RPN", "ReID"))
-
-
 def set_num_classes(model: Any, count: int) -> None:
-    for node in dicts_in(model):
-        if counts_instance_classes(node):
-            node["num_classes"] = count
+    for _, head in class_heads(model):
+        head["num_classes"] = count
 
 
 def set_backbone_weights(model: Any, checkpoint: str | None) -> None:

@@ -1,3 +1,14 @@
 """Patches that are the same on both lines."""
 
-from mmcompat.stacks.common import checkpoints, config, distributed, models, ops, toolchain  # noqa: F401
+from mmcompat.stacks.common import (  # noqa: F401
+    checkpoints,
+    coco,
+    config,
+    distributed,
+    models,
+    ops,
+    pipelines,
+    rejections,
+    toolchain,
+    voc,
+)

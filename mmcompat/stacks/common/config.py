@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from mmcompat import settings
 from mmcompat.patching import wraps
+from mmcompat.recipes.model import ignore_index
 from mmcompat.stacks import LINE_2, LINE_3
 
 _READ = "Reads and checks `mmcompat_cfg`, also after `--cfg-options`."
@@ -18,4 +20,11 @@ def read_settings(original: Any, config: Any, *args: Any, **kwargs: Any) -> None
     original(config, *args, **kwargs)
     # Upstream also wraps small dicts in a Config. Those have no file, and say nothing about the run.
     if config.filename or "mmcompat_cfg" in config:
-        settings.adopt(config)
+        adopt(config)
+
+
+def adopt(config: Any) -> None:
+    given = settings.Settings.parse(config.get("mmcompat_cfg"))
+    if given.ignore_index is None:
+        given = dataclasses.replace(given, ignore_index=ignore_index(config.get("model")))
+    settings.use(given)

@@ -20,6 +20,10 @@ def config_class() -> Any:
     return Config
 
 
+def train_loader(runner: Any) -> Any:
+    return getattr(runner.data_loader, "_dataloader", runner.data_loader)
+
+
 def revive(checkpoint: Any) -> Any:
     """This line's checkpoints are plain data already."""
     return checkpoint

@@ -21,6 +21,10 @@ def config_class() -> Any:
     return Config
 
 
+def train_loader(runner: Any) -> Any:
+    return runner.train_dataloader
+
+
 def revive(checkpoint: Any) -> Any:
     """Turn the logged scalars of a loaded checkpoint back into `HistoryBuffer`s."""
     from mmengine.logging import HistoryBuffer

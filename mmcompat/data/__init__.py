@@ -1,0 +1,1 @@
+"""Reading annotations and maps, padding, and replacing samples. Training and validation both read through here."""

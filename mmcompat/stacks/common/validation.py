@@ -1,0 +1,209 @@
+"""Validating the splits of a run. `mmcompat check` and the runners both come here."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import logging
+import os
+import time
+from typing import Any, Callable, Sequence
+
+import mmcompat
+from mmcompat import settings
+from mmcompat.data import coco, skipping
+from mmcompat.data.table import Table, Unreadable
+from mmcompat.distributed import group, threads
+from mmcompat.errors import UserError
+from mmcompat.findings import Entry, Severity, render
+from mmcompat.log import say
+from mmcompat.recipes.editing import dicts_in, plain
+from mmcompat.stacks import adapter
+from mmcompat.stacks.common import datasets
+from mmcompat.stacks.common.mistakes import config_mistakes
+from mmcompat.stacks.common.subjects import model_facts, subjects_of
+from mmcompat.text import first_few
+from mmcompat.validation import cache
+from mmcompat.validation.engine import check_subjects, under_settings
+from mmcompat.validation.files import Team
+from mmcompat.validation.probing import own_random_state, spread
+from mmcompat.validation.report import Report
+from mmcompat.validation.subject import Subject
+
+_PROBED_BATCHES = 3
+
+
+@dataclasses.dataclass
+class SplitPlan:
+    name: str
+    config: Any  # the dataset's; None where the user built it
+    build: Callable[[], Any]
+    batch_size: int
+    collate: Callable[[list[Any]], Any]
+    is_scored: bool = True
+    scores_masks: bool = False
+    metric_files: Sequence[str] = ()
+
+
+def check_config(config: Any, for_testing: bool, team: Team) -> Report:
+    """A training run does not use the test split, so there its errors are warnings."""
+    plans = {plan.name: plan for plan in adapter("splits").of_config(config)}
+    if not plans:
+        raise UserError(f"{config.filename} has no dataset to check.")
+    test = plans.pop("test", None)
+    if for_testing and test is None:
+        raise UserError(f"{config.filename} has no test split.")
+    if test is not None and (for_testing or not plans):
+        return validate([test], config.get("model"), team)
+    report = validate(list(plans.values()), config.get("model"), team)
+    if test is not None and ("val" not in plans or test.config != plans["val"].config):
+        extra = validate([test], config.get("model"), team)
+        known = set(report.entries)
+        report.entries += [e.at(min(e.severity, Severity.WARNING)) for e in extra.entries if e not in known]
+        report.summaries += extra.summaries
+    return report
+
+
+def validate_run(plans: Sequence[SplitPlan], model: Any) -> None:
+    """Collective: all ranks stop, or go on, together."""
+    node = cache.digest(group.node_name(), _key(plans, model))
+    nodes = group.from_every_rank(node)
+    team = Team(nodes[: group.rank()].count(node), nodes.count(node), threads.own_cores(), group.from_every_rank)
+    report = validate(plans, model, team)
+    if not report.ok:
+        errors = [entry for entry in report.entries if entry.severity == Severity.ERROR]
+        raise UserError(
+            f"the data is not fit for this run.\n{render(errors)}\n`mmcompat check` gives the whole report."
+        )
+    skipping.known_bad.update(entry.image or "" for entry in report.entries if entry.is_skipped)
+    datasets.validated_sources.update(summary.source for summary in report.summaries)
+    say(f"data checked\n{report}", logging.INFO)
+
+
+def validate(plans: Sequence[SplitPlan], model: Any, team: Team) -> Report:
+    key = _key(plans, model)
+    # One rank of each node looks at that node's files.
+    cached = team.gather(_cached_report(key) if team.place == 0 else {})
+    if None not in cached:
+        return Report.from_json(cached[0])
+
+    started = time.time_ns()
+    tables: dict[int, Table] = {}
+    token = datasets.collected_tables.set(tables)
+    try:
+        with own_random_state(), contextlib.redirect_stdout(io.StringIO()):
+            report, read = _check(plans, model, team, tables)
+    finally:
+        datasets.collected_tables.reset(token)
+    if report.ok and team.place == 0 and read is not None:
+        stamps = cache.stamps(read)
+        if max(stamps, default=(0,))[0] < started:  # nothing changed while it was being checked
+            cache.write(f"read-{key}", read)
+            cache.write(f"report-{cache.digest(key, stamps)}", report.to_json())
+    return report
+
+
+def _key(plans: Sequence[SplitPlan], model: Any) -> str:
+    splits = [(p.name, plain(p.config), p.batch_size, p.is_scored, p.scores_masks, p.metric_files) for p in plans]
+    return cache.digest(
+        mmcompat.__version__, adapter("api").__name__, os.getcwd(), settings.current(), splits, model_facts(model)
+    )
+
+
+def _cached_report(key: str) -> Any:
+    read = cache.read(f"read-{key}")
+    return None if read is None else cache.read(f"report-{cache.digest(key, cache.stamps(read))}")
+
+
+def _check(
+    plans: Sequence[SplitPlan], model: Any, team: Team, tables: dict[int, Table]
+) -> tuple[Report, list[str] | None]:
+    """The report, and the files that it rests on where all are known."""
+    built, subjects, entries = [], [], []
+    for plan in plans:
+        try:
+            with config_mistakes():
+                dataset = plan.build()
+        except Exception as error:  # the dataset's class may be anyone's
+            unbuildable = Entry("dataset-unbuildable", plan.name, f"{type(error).__name__}: {error}")
+            entries += _entries_behind(error) or [unbuildable]
+            continue
+        own = subjects_of(plan.name if plan.is_scored else "test", dataset, tables, plan.scores_masks)
+        entries += _metric_entries(plan, own) if team.place == 0 else []
+        built.append((plan, dataset, own))
+        subjects += own
+
+    part = check_subjects(subjects, model_facts(model), team)
+    parts = team.gather((entries + part.entries, part.summaries))
+    entries = under_settings(dict.fromkeys(entry for found, _ in parts for entry in found), subjects)
+    report = Report(entries, parts[0][1])
+    skipping.known_bad.update(entry.image or "" for entry in entries if entry.is_skipped)
+    # Otherwise the probe would only repeat what is known, in worse words.
+    probed = [e for plan, dataset, _ in built for e in _probe(plan, dataset)] if report.ok and team.place == 0 else []
+    report.entries += under_settings(dict.fromkeys(entry for found in team.gather(probed) for entry in found), [])
+
+    all_known = all(
+        plan.config is not None and len(own) == len(datasets.leaves(dataset)) and all(s.opens_images for s in own)
+        for plan, dataset, own in built
+    )
+    return report, [
+        path for plan, dataset, own in built for path in _files_read(plan, dataset, own)
+    ] if all_known else None
+
+
+def _entries_behind(error: BaseException | None) -> list[Entry]:
+    """Registries raise an error again as a new one of its type."""
+    while error is not None and not getattr(error, "entries", None):
+        error = error.__cause__ or error.__context__
+    return list(error.entries) if isinstance(error, Unreadable) else []
+
+
+def _metric_entries(plan: SplitPlan, subjects: Sequence[Subject]) -> list[Entry]:
+    entries = []
+    sources = {os.path.realpath(subject.table.source) for subject in subjects}
+    for path in plan.metric_files:
+        if len(subjects) == 1 and subjects[0].opens_images and os.path.realpath(path) not in sources:
+            try:
+                listed = {image["id"]: os.path.basename(image["file_name"]) for image in coco.read(path).images}
+            except Unreadable as error:
+                entries += error.entries
+                continue
+            lacking = [
+                s.image
+                for s in subjects[0].samples
+                if listed.get(s.id, "").lower() != os.path.basename(s.image).lower()
+            ]
+            if lacking:
+                entries.append(
+                    Entry(
+                        "metric-mismatch", path, f"it has other ids or no entry for {first_few(lacking)}", len(lacking)
+                    )
+                )
+    return entries
+
+
+def _probe(plan: SplitPlan, dataset: Any) -> list[Entry]:
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")) or plan.config is None:
+        return []
+    indices = spread(len(dataset), _PROBED_BATCHES * plan.batch_size)
+    try:
+        for start in range(0, len(indices), plan.batch_size):
+            plan.collate([dataset[index] for index in indices[start : start + plan.batch_size]])
+    except Exception as error:
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        return [Entry("sample-fails", plan.name, " ".join(cause.split()))]
+    return []
+
+
+def _files_read(plan: SplitPlan, dataset: Any, subjects: Sequence[Subject]) -> list[str]:
+    named = [value for node in dicts_in(plan.config) for value in node.values()]
+    named += [getattr(leaf, "proposal_file", None) for leaf in datasets.leaves(dataset)]
+    paths = [*plan.metric_files, *(value for value in named if isinstance(value, str) and os.path.isfile(value))]
+    for leaf, subject in zip(datasets.leaves(dataset), subjects):
+        paths += [subject.table.source, *(path for s in subject.samples for path in (s.image, s.map) if path)]
+        if hasattr(leaf, "mmcompat_voc"):
+            paths += [
+                os.path.join(leaf.mmcompat_voc.documents.root, f"{row['id']}.xml") for row in subject.table.images
+            ]
+    return paths

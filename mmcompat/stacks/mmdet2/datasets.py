@@ -1,0 +1,66 @@
+"""This line's datasets and collate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat.data.table import Unreadable
+from mmcompat.findings import Entry
+from mmcompat.patching import arguments, replaces, wraps
+from mmcompat.recipes.editing import dicts_in
+from mmcompat.stacks import LINE_2
+from mmcompat.stacks.common.coco import MAP_KEY
+from mmcompat.stacks.common.datasets import Build, announce, building, reading
+
+_DATASET = "mmdet.datasets.custom:CustomDataset"
+_PANOPTIC = "mmdet.datasets.coco_panoptic:CocoPanopticDataset"
+_MAP_NAMES = "A map is found whatever its image's extension."
+
+
+@wraps("dataset-build", f"{_DATASET}.__init__", LINE_2, "Reports a dataset's repairs, and stops at its faults.")
+def build(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+    pipeline = arguments(original, dataset, *args, **kwargs).arguments["pipeline"]
+    with building(dataset, any(step.get("with_mask") for step in dicts_in(pipeline))):
+        original(dataset, *args, **kwargs)
+
+
+@replaces("collate", "mmdet.datasets.builder:collate", LINE_2, "Loaders use `mmcompat.collate`.", local=True)
+def use_our_collate(original: Any) -> Any:
+    from mmcompat.data.collate import collate
+
+    return collate
+
+
+@wraps(
+    "map-names", ["mmdet.datasets.coco:CocoDataset._parse_ann_info", f"{_PANOPTIC}._parse_ann_info"], LINE_2, _MAP_NAMES
+)
+def name_map(original: Any, dataset: Any, img_info: Any, ann_info: Any) -> Any:
+    parsed = original(dataset, img_info, ann_info)
+    parsed["seg_map"] = img_info.get(MAP_KEY, parsed["seg_map"])
+    return parsed
+
+
+@wraps("map-names", f"{_PANOPTIC}.load_annotations", LINE_2, _MAP_NAMES)
+def name_panoptic_maps(original: Any, dataset: Any, ann_file: str) -> Any:
+    infos = original(dataset, ann_file)
+    for info in infos:
+        info["segm_file"] = info.get(MAP_KEY, info["segm_file"])
+    return infos
+
+
+@wraps("coco-metric", f"{_PANOPTIC}.evaluate", LINE_2, "Evaluation sees the repaired data that training sees.")
+def evaluate_on_repaired(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with reading(Build()):
+        return original(*args, **kwargs)
+
+
+@wraps("proposals", f"{_DATASET}.load_proposals", LINE_2, "Every image must have its precomputed proposals.")
+def load_proposals(original: Any, dataset: Any, proposal_file: str) -> Any:
+    proposals, count = original(dataset, proposal_file), len(dataset.data_infos)
+    if len(proposals) != count:
+        note = f"it has {len(proposals):,} entries, which go by position, but {dataset.ann_file} has {count:,} images"
+        entry = Entry("table-entry-missing", str(proposal_file), note, abs(count - len(proposals)))
+        if len(proposals) < count:
+            raise Unreadable.because(entry)
+        announce(str(proposal_file), [entry])
+    return proposals

@@ -1,0 +1,53 @@
+"""Reading a built dataset of this line."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from mmcompat.stacks.common.datasets import Layout
+from mmcompat.validation.subject import Sample
+
+
+def layout(dataset: Any) -> Layout:
+    prefix, filters = dataset.data_prefix, dataset.filter_cfg or {}
+    return Layout(
+        source=str(dataset.ann_file),
+        classes=dataset.metainfo.get("classes") or (),
+        image_folder=prefix.get("img") or prefix.get("sub_data_root") or "",
+        map_folder=prefix.get("seg") or None,
+        map_suffix=getattr(dataset, "seg_map_suffix", ".png"),
+        training=not dataset.test_mode,
+        on_disk=reads_from_disk(dataset) and "://" not in str(dataset.ann_file) + str(prefix),
+        min_size=0 if dataset.test_mode else filters.get("min_size", 0),
+    )
+
+
+def samples(dataset: Any) -> list[Sample]:
+    infos = map(dataset.get_data_info, range(len(dataset)))
+    return [
+        Sample(
+            info.get("img_id", index),
+            info["img_path"],
+            info.get("seg_map_path"),
+            info.get("width", 0),
+            info.get("height", 0),
+        )
+        for index, info in enumerate(infos)
+    ]
+
+
+def reads_from_disk(reader: Any) -> bool:
+    options = getattr(reader, "backend_args", None) or getattr(reader, "file_client_args", None) or {}
+    return options.get("backend", "local") in ("local", "disk")
+
+
+def name_of(dataset: Any, index: int) -> str:
+    return str(dataset.get_data_info(index).get("img_path", f"index {index}"))
+
+
+def load(dataset: Any, index: int) -> Any:
+    return dataset.prepare_data(index)
+
+
+def pool(dataset: Any, index: int) -> Sequence[int]:
+    return range(len(dataset))

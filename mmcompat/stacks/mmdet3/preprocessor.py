@@ -1,0 +1,60 @@
+"""`DetDataPreprocessor`, which is where this line stacks a batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat import settings
+from mmcompat.errors import UserError
+from mmcompat.patching import wraps
+from mmcompat.stacks import LINE_3
+
+_REASON = "Masks and maps of unequal sizes are padded, maps with the loss's ignore index."
+
+
+def require_stackable(data: Any, channels: int | None = None) -> None:
+    images = data.get("inputs") if isinstance(data, dict) else None
+    if not isinstance(images, (list, tuple)) or not all(hasattr(image, "dim") for image in images):
+        return
+    leading = {tuple(image.shape[:-2]) for image in images}
+    if len(leading) > 1 or (channels is not None and leading != {(channels,)}):
+        files = [str(sample.get("img_path", "?")) for sample in data.get("data_samples") or ()]
+        raise UserError(
+            f"Cannot stack 'inputs' into a batch: every image needs {channels or 'the same number of'} channels.\n"
+            f"  Found: {', '.join(str(tuple(image.shape)) for image in images)}\n  In: {', '.join(files)}"
+        )
+
+
+@wraps(
+    "batch-padding", "mmdet.models.data_preprocessors.data_preprocessor:DetDataPreprocessor.forward", LINE_3, _REASON
+)
+def pad_targets(original: Any, preprocessor: Any, data: Any, training: bool = False) -> Any:
+    from mmcompat.data.padding import holds
+
+    require_stackable(data, 3 if len(getattr(preprocessor, "mean", ())) == 3 else None)
+    samples = data.get("data_samples")
+    if not training or not samples:
+        return original(preprocessor, data, training)
+    stock = {name: getattr(preprocessor, name) for name in ("pad_mask", "pad_seg", "seg_pad_value")}
+    ignored = settings.current().ignore_index
+    if ignored is not None and preprocessor.seg_pad_value == 255:
+        preprocessor.seg_pad_value = ignored
+    if all("gt_sem_seg" in sample for sample in samples):
+        preprocessor.pad_seg |= len({sample.gt_sem_seg.shape for sample in samples}) > 1
+        for sample in samples:
+            if not holds(sample.gt_sem_seg.sem_seg.dtype, preprocessor.seg_pad_value):
+                sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()
+    masks = [sample.gt_instances.get("masks") for sample in samples if "gt_instances" in sample]
+    # An RoI head crops each mask by its box, which padding would only make slower.
+    if all(hasattr(mask, "pad") for mask in masks) and not getattr(preprocessor, "mmcompat_crops_masks", False):
+        preprocessor.pad_mask |= len({(mask.height, mask.width) for mask in masks}) > 1
+    try:
+        return original(preprocessor, data, training)
+    finally:
+        vars(preprocessor).update(stock)
+
+
+@wraps("batch-padding", "mmdet.models.detectors.two_stage:TwoStageDetector.__init__", LINE_3, _REASON)
+def note_roi_head(original: Any, detector: Any, *args: Any, **kwargs: Any) -> None:
+    original(detector, *args, **kwargs)
+    detector.data_preprocessor.mmcompat_crops_masks = True

@@ -1,0 +1,1 @@
+"""Checks over what `data` read, and their report."""

@@ -1,0 +1,57 @@
+"""Results kept between runs, in the user's cache folder. Losing the cache costs only time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any, Iterable
+
+from mmcompat.files import replacing
+
+_KEPT_FOR = 30 * 24 * 3600
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def stamp(path: str) -> tuple[int, ...]:
+    """Differs after any write, also one that keeps the size and restores the modification time."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return (0,)
+    return (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+
+
+def stamps(paths: Iterable[str]) -> list[tuple[int, ...]]:
+    return list(map(stamp, paths))
+
+
+def folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mmcompat", "validation")
+
+
+def read(name: str) -> Any:
+    try:
+        return json.loads((folder() / f"{name}.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def read_all(prefix: str) -> dict[str, Any]:
+    return {key: value for path in folder().glob(f"{prefix}*.json") for key, value in (read(path.stem) or {}).items()}
+
+
+def write(name: str, content: Any) -> None:
+    with contextlib.suppress(OSError):  # a read-only or full home folder
+        folder().mkdir(parents=True, exist_ok=True)
+        with replacing(folder() / f"{name}.json") as file:
+            file.write(json.dumps(content).encode())
+        for path in folder().iterdir():
+            if path.stat().st_mtime < time.time() - _KEPT_FOR:
+                path.unlink()

@@ -1,0 +1,76 @@
+"""What is in a file, what each of mmdet's filters drops, and what is left."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+
+from mmcompat.data.table import Row
+from mmcompat.validation.report import SIZE_BINS, Summary
+from mmcompat.validation.subject import Subject
+
+OTHER_CLASS = "class not in the config"
+DROPPED_IMAGE = "image dropped"
+IGNORED = "marked ignore or difficult"
+BROKEN = "box is not four numbers"
+TINY = "box under one pixel"
+OUTSIDE = "box outside the image"
+CROWD = "crowd, used as a region to ignore"
+USED = "used"
+
+
+def sort_instances(subject: Subject) -> dict[str, list[Row]]:
+    """Each annotation under the first of mmdet's rules that removes it, or under USED."""
+    sizes = {sample.id: (sample.width, sample.height) for sample in subject.samples}
+    chosen = set(subject.table.category_ids)
+    broken = {id(fault.annotation) for fault in subject.table.faults if not fault.code.startswith("mask")}
+    fates: dict[str, list[Row]] = collections.defaultdict(list)
+    for row in subject.table.instances:
+        size = sizes.get(row["image_id"])
+        if row["category_id"] not in chosen:
+            fate = OTHER_CLASS
+        elif size is None:
+            fate = DROPPED_IMAGE
+        elif broken and id(row) in broken:
+            fate = BROKEN
+        elif row.get("ignore"):
+            fate = IGNORED
+        else:
+            x, y, width, height = row["bbox"]
+            if width < 1 or height < 1:
+                fate = TINY
+            elif size[0] and (x >= size[0] or y >= size[1] or x + width <= 0 or y + height <= 0):
+                fate = OUTSIDE
+            else:
+                fate = CROWD if row["iscrowd"] else USED
+        fates[fate].append(row)
+    return fates
+
+
+def summarise(subject: Subject, fates: dict[str, list[Row]]) -> Summary:
+    kept = {sample.id for sample in subject.samples}
+    of_dropped = collections.Counter(row["image_id"] for row in fates[DROPPED_IMAGE])
+    images: collections.Counter[str] = collections.Counter()
+    instances = collections.Counter({fate: len(rows) for fate, rows in fates.items() if fate != DROPPED_IMAGE})
+    for image in subject.table.images:
+        if image["id"] not in kept:
+            if min(image["width"], image["height"]) < subject.min_size:
+                step = f"image under {subject.min_size} pixels"
+            else:
+                step = "image left out by the dataset" if image["id"] in of_dropped else "image without a listed class"
+            images[step] += 1
+            instances[step] += of_dropped[image["id"]]
+    drops = dict.fromkeys([*images, *(step for step in instances if instances[step] and step != USED)])
+    funnel = [("in the file", len(subject.table.images), sum(map(len, fates.values())))]
+    funnel += [(step, -images[step], -instances[step]) for step in drops]
+    funnel.append(("trained on" if subject.split == "train" else USED, len(subject.samples), instances[USED]))
+    without_instances = len(kept) - len({row["image_id"] for row in fates[USED]})
+    if without_instances:
+        funnel.append(("of which background only", without_instances, 0))
+
+    per_category = collections.Counter(row["category_id"] for row in fates[USED])
+    areas = [side**2 for side in SIZE_BINS]
+    per_size = collections.Counter(bisect.bisect(areas, row["bbox"][2] * row["bbox"][3]) for row in fates[USED])
+    classes = [(str(name), per_category[id_]) for name, id_ in zip(subject.classes, subject.table.category_ids)]
+    sizes = [per_size[index] for index in range(len(SIZE_BINS) + 1)]
+    return Summary(subject.split, subject.table.source, funnel, classes, sizes)

@@ -1,0 +1,116 @@
+"""Opening one image or map. The facts found are plain data, so that they can be cached."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from typing import Any, Callable, NamedTuple, Sequence
+
+import numpy as np
+from PIL import Image
+
+from mmcompat.data.image_files import EXIF_ORIENTATION
+from mmcompat.data.label_maps import MapReader, is_plain_grey
+from mmcompat.data.table import Unreadable
+from mmcompat.findings import Entry
+
+MOST_PIXELS = 2**27
+LARGEST_FILE = 2**31
+_END_OF_JPEG = b"\xff\xd9"
+
+
+class Facts(NamedTuple):
+    code: str = ""  # of what is wrong, if anything
+    note: str = ""
+    width: int = 0  # as stored, before any EXIF rotation
+    height: int = 0
+    orientation: int = 1
+    digest: str = ""
+    values: Sequence[int] = ()
+    converted: bool = False
+
+
+def inspect_image(path: str) -> Facts:
+    return _inspect(path, _image_facts)
+
+
+def inspect_map(path: str, reader: MapReader) -> Facts:
+    def facts(content: bytes, path: str) -> Facts:
+        labels = reader.read(content, path, _decode)
+        found = np.flatnonzero(np.bincount(labels.ravel())) if labels.dtype == np.uint8 else np.unique(labels)
+        return Facts("", "", *labels.shape[::-1], values=found.tolist(), converted=not is_plain_grey(content))
+
+    return _inspect(path, facts)
+
+
+def inspect_panoptic(path: str) -> Facts:
+    def facts(content: bytes, path: str) -> Facts:
+        pixels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"), np.int32)
+        ids = pixels[..., 0] | pixels[..., 1] << 8 | pixels[..., 2] << 16
+        return Facts("", "", *ids.shape[::-1], values=np.unique(ids).tolist())
+
+    return _inspect(path, facts)
+
+
+def _inspect(path: str, facts: Callable[[bytes, str], Facts]) -> Facts:
+    try:
+        if not os.path.isfile(path):
+            return Facts("file-missing")
+        if os.path.getsize(path) > LARGEST_FILE:
+            return Facts("file-too-large", f"it is larger than {LARGEST_FILE // 2**30} GiB")
+        with open(path, "rb") as file:
+            content = file.read()
+        if not content:
+            return Facts("file-damaged", "it is empty")
+        _require_few_pixels(content, path)
+        return facts(content, path)
+    except Unreadable as error:
+        return Facts(error.entries[0].code, error.entries[0].note)
+    except Exception as error:  # decoders raise many kinds for a bad file
+        return Facts("file-damaged", "it is cut short" if "truncated" in str(error).lower() else str(error)[:200])
+
+
+def _require_few_pixels(content: bytes, path: str) -> None:
+    try:
+        width, height = Image.open(io.BytesIO(content)).size
+    except Image.DecompressionBombError:
+        width = height = MOST_PIXELS
+    except OSError:
+        return
+    if width * height > MOST_PIXELS:
+        raise Unreadable.because(Entry("file-too-large", path, f"it has more than {MOST_PIXELS:,} pixels"))
+
+
+def _decode(content: bytes) -> Any:
+    import cv2
+
+    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+
+
+def _image_facts(content: bytes, path: str) -> Facts:
+    digest = hashlib.sha1(content).hexdigest()[:20]
+    if not content.startswith((b"\xff\xd8", b"\x89PNG")):
+        pixels = _decode(content)  # what counts is whether training's decoder knows the format
+        if pixels is None:
+            return Facts("file-damaged", f"it is not an image that OpenCV reads: it begins {content[:12]!r}")
+        return Facts("", "", pixels.shape[1], pixels.shape[0], digest=digest)
+    # OpenCV fills a cut JPEG with grey and says nothing, so Pillow decodes these.
+    image = Image.open(io.BytesIO(content))
+    size = image.size
+    image.draft(None, (1, 1))  # an eighth of the size reads the same bytes
+    try:
+        image.load()
+    except OSError:
+        if not _lacks_only_its_end_marker(content):
+            raise
+    orientation = image.getexif().get(EXIF_ORIENTATION)
+    return Facts("", "", *size, orientation if orientation in range(1, 9) else 1, digest)
+
+
+def _lacks_only_its_end_marker(content: bytes) -> bool:
+    """Some cameras write such JPEGs. Blocks that are really missing decode as flat grey."""
+    image = Image.open(io.BytesIO(content + _END_OF_JPEG))
+    if image.format != "JPEG" or image.info.get("progressive") or _decode(content) is None:
+        return False
+    return image.convert("L").getpixel((image.width - 1, image.height - 1)) not in range(127, 130)

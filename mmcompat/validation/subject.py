@@ -1,0 +1,50 @@
+"""What is checked: one annotation source as a run will use it."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Callable, NamedTuple, Sequence
+
+from mmcompat.data.label_maps import MapReader
+from mmcompat.data.table import Table
+
+
+class Sample(NamedTuple):
+    id: Any
+    image: str
+    map: str | None
+    width: int
+    height: int
+
+
+@dataclasses.dataclass
+class Subject:
+    split: str  # 'train', 'val', 'test', or 'file' for annotations that no config speaks for
+    table: Table
+    classes: Sequence[str]
+    samples: Sequence[Sample]  # what the filters left
+    # False where the dataset's own class interprets the annotations, so that our reading is no proof.
+    certain: bool = True
+    min_size: int = 0
+    # Which annotations need a mask: 'none', 'trained' (crowds excepted), 'all', or 'present' to check any that is.
+    masks: str = "none"
+    polygons_only: bool = False
+    uses_keypoints: bool = False
+    opens_images: bool = True
+    applies_exif: bool = True
+    tolerates_unreadable: bool = False
+    map_reader: MapReader | None = None
+    # What the loader does to a map's value, and how the pipeline resizes it: 'never', 'keeping ratio', 'stretching'.
+    map_label: Callable[[int], int] = int
+    map_resizing: str = "never"
+
+
+@dataclasses.dataclass
+class Model:
+    """What the config says of the model."""
+
+    class_counts: dict[str, int] = dataclasses.field(default_factory=dict)  # by the path of each `num_classes`
+    stuff_classes: int = 0
+    semantic_classes: int | None = None
+    ignore_index: int = 255
+    trains_masks: bool = False
