@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "MMDistributedDataParallel": "mmcompat.stacks.public",
     "collate": "mmcompat.data.collate",
+    "match_weights": "mmcompat.checkpoints.matching",
     "RetryingDataset": "mmcompat.data.resampling",
     "Report": "mmcompat.validation.report",
     "check_annotation_file": "mmcompat.validation.standalone",

@@ -6,7 +6,7 @@ import contextlib
 import os
 import uuid
 from pathlib import Path
-from typing import BinaryIO, Iterator
+from typing import Iterator
 
 PARTIAL = ".partial"
 
@@ -16,13 +16,12 @@ def _partial_beside(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """The new content takes the name only once it is on disk."""
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. It takes the name `path` only once its content is on disk."""
     partial = _partial_beside(path)
     try:
-        with open(partial, "xb") as file:
-            yield file
-            file.flush()
+        yield partial
+        with open(partial, "rb+") as file:
             os.fsync(file.fileno())
         os.replace(partial, path)
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import dataclasses
 import functools
@@ -163,7 +164,8 @@ def _install(patch: Patch) -> None:
     *path, attribute = patch.target.partition(":")[2].split(".")
     try:
         owner = functools.reduce(getattr, path, sys.modules[patch.module])
-        original = inspect.getattr_static(owner, attribute)
+        is_builtin = patch.local and attribute not in vars(owner)
+        original = inspect.getattr_static(builtins if is_builtin else owner, attribute)
     except AttributeError:
         patch.state = "target absent"
         return

@@ -54,6 +54,15 @@ def _colour_table(value: Any) -> dict[tuple[int, ...], int]:
     return {_colour(colour): _only(lambda label: type(label) is int)(label) for colour, label in pairs}
 
 
+def _rules(value: Any) -> tuple[tuple[str, str | None], ...]:
+    for pattern, replacement in value:
+        re.sub(pattern, replacement or "", "")
+    return tuple(map(tuple, value))
+
+
+_configured: dict[str, Any] = {}
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     threads: int | None = _setting(
@@ -91,13 +100,30 @@ class Settings:
         _only(lambda value: set(value.values()) <= {"image", "mask", "map"}),
         "More keys that `collate` pads, and as what.",
     )
+    key_rules: Sequence[tuple[str, str | None]] = _setting(
+        [],
+        "a list of (regular expression, replacement or None)",
+        _rules,
+        "Renames a checkpoint's keys before matching. The first rule that fits applies, and None drops the key.",
+    )
+    trusted_checkpoints: Sequence[str] = _setting(
+        [], "a list of paths or URLs", _strings, "Files that may run code when they are loaded."
+    )
+    checkpoint_classes: str = _choice(
+        "check", "config", meaning="'config' takes a checkpoint's classes to be the config's, in its order, unchecked."
+    )
+    peer_timeout: float = _setting(
+        600,
+        "a positive number of seconds",
+        _only(lambda value: value > 0),
+        "How long a rank waits for a peer within a step, or for its heartbeat, before it ends the job.",
+    )
 
     @classmethod
     def parse(cls, given: Any) -> Settings:
-        if given is None:
-            return cls()
-        if not isinstance(given, Mapping):
+        if not isinstance(given, (Mapping, type(None))):
             raise UserError(f"mmcompat_cfg is {given!r}, but must be a dict, such as dict(threads=8).")
+        given = {**_configured, **(given or {})}
         fields = {field.name: field.metadata for field in dataclasses.fields(cls)}
         values = {}
         for key, value in given.items():
@@ -106,7 +132,7 @@ class Settings:
                 raise UserError(f"mmcompat_cfg has no setting {key!r}.{hint}")
             try:
                 values[key] = fields[key]["read"](value)
-            except (ValueError, TypeError, AttributeError):
+            except (ValueError, TypeError, AttributeError, IndexError, re.error):
                 raise UserError(f"mmcompat_cfg.{key} is {value!r}, but must be {fields[key]['expected']}.") from None
         return cls(**values)
 
@@ -125,5 +151,6 @@ def use(settings: Settings) -> None:
 
 
 def configure(**given: Any) -> None:
-    """Use these settings where there is no config. They last until a config is read."""
+    """Settings for a script. A config's own `mmcompat_cfg` goes over them."""
     use(Settings.parse(given))
+    _configured.update(given)

@@ -102,6 +102,19 @@ def stock(name, data, side=96):
     return draft
 
 
+def build_model(config):
+    config = adapter("api").config_class()(dict(model=config["model"]))
+    if LINE == 2:
+        from mmdet.models import build_detector
+
+        return build_detector(config.model)
+    from mmdet.registry import MODELS
+    from mmengine import init_default_scope
+
+    init_default_scope("mmdet")
+    return MODELS.build(config.model)
+
+
 def by_iterations(config, iterations, save_every):
     if LINE == 2:
         config["runner"] = dict(type="IterBasedRunner", max_iters=iterations)

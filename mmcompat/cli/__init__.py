@@ -10,6 +10,7 @@ import warnings
 from typing import Sequence
 
 import mmcompat
+from mmcompat.cli.launch import take_sigterm
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.tool_flags = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if argv is None and args.command == "train":  # as a program of its own, not inside another
+        take_sigterm()
     sys.path.insert(0, os.getcwd())  # as under `python -m`, for a config's own modules
     warnings.filterwarnings("ignore", module="mmcv|mmengine|mmdet|torch")
     try:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import logging
+import os
 import signal
 import socket
 import sys
+import tempfile
+import threading
+import uuid
 
+import psutil
+
+from mmcompat.distributed import job
 from mmcompat.errors import UserError
 
 
@@ -29,6 +38,38 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
 
 def launch(tool: str, tool_arguments: list[str], args: argparse.Namespace, max_restarts: int = 0) -> int:
     """The job's exit status."""
+    with tempfile.TemporaryDirectory(prefix=f"mmcompat-{uuid.uuid4().hex}-") as folder:
+        os.environ[job.FOLDER_VARIABLE] = folder
+        try:
+            job.note("started")
+            status = _run_torchrun(tool, tool_arguments, args, max_restarts)
+            was_stopped = job.noted_at("saved") or (status and job.noted_at("stopping"))
+            return job.STOPPED_STATUS if was_stopped else status
+        finally:
+            del os.environ[job.FOLDER_VARIABLE]
+
+
+@functools.lru_cache(maxsize=None)
+def take_sigterm() -> None:
+    """Pass SIGTERM to the ranks and let them save. torchrun's own handler would kill them after 30 s.
+
+    Call this before anything starts a thread, since only later threads inherit the mask.
+    """
+
+    def forward() -> None:
+        while signal.sigwait({signal.SIGTERM}):
+            if job.folder() is None:
+                os._exit(job.STOPPED_STATUS)
+            job.note("stopping")
+            for rank in psutil.Process().children():
+                with contextlib.suppress(psutil.Error):
+                    rank.terminate()
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=forward, daemon=True).start()
+
+
+def _run_torchrun(tool: str, tool_arguments: list[str], args: argparse.Namespace, max_restarts: int) -> int:
     import torch
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -45,7 +86,7 @@ def launch(tool: str, tool_arguments: list[str], args: argparse.Namespace, max_r
         torchrun.run(command)
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
-        if failure.exitcode < 0:
+        if failure.exitcode < 0 and not job.noted_at("stopping"):
             name = signal.Signals(-failure.exitcode).name
             hint = " That usually means that the node ran out of memory." if name == "SIGKILL" else ""
             print(f"mmcompat: error: rank {rank} was ended by {name}.{hint}", file=sys.stderr)

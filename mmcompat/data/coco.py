@@ -20,6 +20,14 @@ def read(path: str, image_folder: str | None = None) -> Table:
         return from_content(path, load_json(path), image_folder)
 
 
+def category_names(path: str) -> list[str]:
+    """In the file's order."""
+    with without_garbage_collection():
+        content = load_json(path)
+    _require_shape(path, content)
+    return from_content(path, dict(images=[], categories=content["categories"])).names_in_file
+
+
 def from_content(source: str, content: Any, image_folder: str | None = None) -> Table:
     _require_shape(source, content)
     table = Table(source, content)

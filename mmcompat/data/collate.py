@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Iterator
 
 import numpy as np
 import torch
@@ -97,7 +97,7 @@ class _Collation:
 
     def _error(self, key: str, values: Sequence[Any], why: str) -> UserError:
         found = ", ".join(_describe(value) for value in values)
-        files = ", ".join(_file_of(sample) or f"sample {index}" for index, sample in enumerate(self.batch))
+        files = ", ".join(next(files_in(sample), f"sample {index}") for index, sample in enumerate(self.batch))
         return UserError(f"Cannot stack {key or 'the samples'!r} into a batch: {why}.\n  Found: {found}\n  In: {files}")
 
 
@@ -117,11 +117,13 @@ def _describe(value: Any) -> str:
     return f"{type(value).__name__} of {len(value)}" if isinstance(value, (Mapping, Sequence)) else type(value).__name__
 
 
-def _file_of(node: Any) -> str | None:
-    node = node.data if _is_container(node) else node
+def files_in(node: Any) -> Iterator[str]:
+    """The image files that a sample or a batch of either line names."""
+    node = node.data if _is_container(node) else getattr(node, "metainfo", node)
     if isinstance(node, Mapping):
-        names = [node[key] for key in ("filename", "file_name", "img_path", "ori_filename") if node.get(key)]
-        if names:
-            return str(names[0])
+        names = [node[key] for key in ("filename", "file_name", "img_path") if isinstance(node.get(key), str)]
+        yield from names[:1]
         node = list(node.values())
-    return next(filter(None, map(_file_of, node)), None) if isinstance(node, (list, tuple)) else None
+    if isinstance(node, (list, tuple)):
+        for child in node:
+            yield from files_in(child)

@@ -30,7 +30,7 @@ def fault_entries(table: Table, image_paths: Mapping[Any, str], uses_masks: bool
     for fault in table.faults:
         row = fault.annotation
         # An undeclared category may be the very reason why its image was filtered out.
-        is_used = row["image_id"] in image_paths or fault.code == "category-undeclared"
+        is_used = row["image_id"] in image_paths or row["category_id"] is None
         if is_used and row["category_id"] in chosen and (uses_masks or not fault.code.startswith("mask")):
             image = image_paths.get(row["image_id"], names[row["image_id"]])
             entry = entry_for(fault.code, table, row, image, fault.note)

@@ -61,8 +61,7 @@ class VocReader:
         tree = _parse(path)
         self._read_size(table, tree.getroot(), image_id)
         for element in tree.getroot().findall("object"):
-            if not self._read_object(table, element, image_id):
-                tree.getroot().remove(element)
+            self._read_object(table, element, image_id)
         return tree
 
     def finish(self) -> Table:
@@ -90,13 +89,12 @@ class VocReader:
             _child(_child(root, "size"), side).text = str(value)
         table.content["images"].append(dict(id=image_id, file_name=name, width=size[0], height=size[1]))
 
-    def _read_object(self, table: Table, element: ET.Element, image_id: str) -> bool:
+    def _read_object(self, table: Table, element: ET.Element, image_id: str) -> None:
         written = element.findtext("name") or ""
         name = written if written in self.classes else self._by_key.get(name_key(written), written.strip())
         table.repaired("class-names", f"{written!r} as {name!r}", int(name != written and name in self.classes))
         _child(element, "name").text = name
         difficult = flag(element.findtext("difficult"))
-        _child(element, "difficult").text = str(difficult or 0)
         rows = table.content["annotations"]
         row = dict(id=len(rows) + 1, image_id=image_id, category_id=name or None, iscrowd=0, ignore=difficult or 0)
         rows.append(row)
@@ -110,11 +108,12 @@ class VocReader:
         else:
             (left, right), (top, bottom) = sorted(corners[::2]), sorted(corners[1::2])
             table.repaired("box-inverted", count=int(corners != [left, top, right, bottom]))
-            for corner, value in zip(_CORNERS, (left, top, right, bottom)):
-                _child(_child(element, "bndbox"), corner).text = str(value)
+            corners = [left, top, right, bottom]
             row.update(bbox=[left, top, right - left, bottom - top], area=(right - left) * (bottom - top))
-            return True
-        return False
+        # A faulty object stays as an ignored one, so that its image reaches the filters as usual.
+        _child(element, "difficult").text = str(difficult if "bbox" in row else 1)
+        for corner, value in zip(_CORNERS, corners if "bbox" in row else [1] * 4):
+            _child(_child(element, "bndbox"), corner).text = str(value)
 
 
 def _parse(path: str) -> ET.ElementTree[ET.Element]:

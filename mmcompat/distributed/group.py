@@ -2,28 +2,66 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import io
 import itertools
 import os
 import socket
 from typing import Any, Sequence, TypeVar
 
+import torch
 import torch.distributed as dist
 
+from mmcompat import settings
+from mmcompat.distributed import job
 from mmcompat.distributed.launchers import torch_environment
+from mmcompat.distributed.network import choose_interface
+from mmcompat.distributed.peers import Heartbeat, PeerLost
 
 Value = TypeVar("Value")
 
-# Ranks wait here for one another's evaluation or scan, which may take hours. A rank that dies closes its sockets.
-_PATIENCE = datetime.timedelta(days=7)
+# Ranks wait this long for one another's evaluation or scan. A rank that dies or stops is noticed sooner.
+_PATIENCE = datetime.timedelta(hours=12)
+_ARRIVAL = datetime.timedelta(minutes=15)
+_BYTES_AT_ONCE = 2**26
+_stores: list[Any] = []  # rank 0's serves the others for as long as it is referenced
 _object_groups: dict[Any, Any] = {}
 
 
 def start_on_cpu(launcher: str, port: int | None = None, timeout: Any = None, **options: Any) -> None:
     os.environ.update(torch_environment(launcher, os.environ, port))
-    if timeout is not None:
-        options["timeout"] = timeout if isinstance(timeout, datetime.timedelta) else datetime.timedelta(seconds=timeout)
-    dist.init_process_group("gloo", **options)
+    if not isinstance(timeout, datetime.timedelta):
+        timeout = datetime.timedelta(seconds=timeout or settings.current().peer_timeout)
+    if options.get("init_method", "env://") != "env://" or "store" in options:
+        dist.init_process_group("gloo", timeout=timeout, **options)
+        return
+    try:
+        shared, own_rank, size = next(dist.rendezvous("env://", timeout=max(timeout, _ARRIVAL)))
+        # torchrun's store outlives a restart, and still holds the addresses of the ranks before it.
+        store = dist.PrefixStore(f"attempt {job.restarts()}", shared)
+        choose_interface(store, own_rank, size)
+    except (RuntimeError, OSError) as error:
+        raise PeerLost(
+            f"The ranks did not all meet at {os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')} "
+            f"({str(error).splitlines()[0][:200]}). Check that every node was started and can reach that address, "
+            "and that no other job uses the port."
+        ) from error
+    _stores.append(shared)
+    dist.init_process_group("gloo", store=store, rank=own_rank, world_size=size, timeout=timeout)
+
+
+def watch_peers() -> None:
+    """Collective. It also picks Gloo's interface in a GPU job, whose objects travel by Gloo."""
+    if world_size() == 1 or "MASTER_PORT" not in os.environ or not (_stores or dist.get_backend() != "gloo"):
+        return
+    # A connection of its own, so that a heartbeat never queues behind the group's own waiting.
+    connection = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE)
+    _stores.append(connection)
+    store = dist.PrefixStore(f"watch {job.restarts()}", connection)
+    if dist.get_backend() != "gloo":
+        choose_interface(store, rank(), world_size())
+    Heartbeat(store, rank(), world_size()).start()
 
 
 def rank() -> int:
@@ -58,6 +96,23 @@ def from_rank(source: int, value: Value) -> Value:
     if world_size() > 1:
         dist.broadcast_object_list(box, src=source, group=object_group())
     return box[0]
+
+
+def on_any_rank(flag: bool) -> bool:
+    """Also a barrier that waits patiently."""
+    flags = torch.tensor([flag], dtype=torch.int32)
+    if world_size() > 1:
+        dist.all_reduce(flags, group=object_group())
+    return bool(flags)
+
+
+def file_from_rank(source: int, path: str) -> io.BytesIO:
+    content = io.BytesIO()
+    with open(path, "rb") if rank() == source else contextlib.nullcontext() as file:
+        while piece := from_rank(source, file and file.read(_BYTES_AT_ONCE)):
+            content.write(piece)
+    content.seek(0)
+    return content
 
 
 def gather_results(part: Sequence[Value], size: int) -> list[Value] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Iterator, Mapping
 
 from mmcompat.recipes.model import class_heads
@@ -32,6 +33,12 @@ def leaf_datasets(node: Any) -> list[Any]:
         return [leaf for child in node for leaf in leaf_datasets(child)]
     inner = node.get("datasets") or node.get("dataset")
     return leaf_datasets(inner) if inner else [node]
+
+
+def annotation_files(dataset: Any) -> list[str]:
+    named = dataset.get("ann_file") or []
+    root = dataset.get("data_root") or ""
+    return [os.path.join(root, name) for name in ([named] if isinstance(named, (str, os.PathLike)) else named)]
 
 
 def set_num_classes(model: Any, count: int) -> None:

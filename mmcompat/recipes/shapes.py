@@ -32,7 +32,7 @@ def _draw_split(folder: Path, name: str, count: int, side: int) -> Split:
         picture = Image.new("RGB", (side, side), tuple(chance.randrange(90) for _ in "rgb"))
         labels = Image.new("L", picture.size)
         for column, row in chance.sample([(0, 0), (0, 1), (1, 0), (1, 1)], chance.randint(2, 4)):
-            category = chance.randrange(len(_CORNERS)) + 1
+            category = len(annotations) % len(_CORNERS) + 1
             outline, area = _outline(list(_CORNERS.values())[category - 1], column, row, side / 2, chance)
             ImageDraw.Draw(picture).polygon(outline, fill=tuple(chance.randrange(120, 256) for _ in "rgb"))
             ImageDraw.Draw(labels).polygon(outline, fill=category)

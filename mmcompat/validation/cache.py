@@ -50,8 +50,8 @@ def read_all(prefix: str) -> dict[str, Any]:
 def write(name: str, content: Any) -> None:
     with contextlib.suppress(OSError):  # a read-only or full home folder
         folder().mkdir(parents=True, exist_ok=True)
-        with replacing(folder() / f"{name}.json") as file:
-            file.write(json.dumps(content).encode())
+        with replacing(folder() / f"{name}.json") as partial:
+            partial.write_text(json.dumps(content))
         for path in folder().iterdir():
             if path.stat().st_mtime < time.time() - _KEPT_FOR:
                 path.unlink()

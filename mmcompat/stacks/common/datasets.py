@@ -72,6 +72,7 @@ def building(dataset: Any, loads_masks: bool) -> Iterator[None]:
     _attach_map_reader(dataset, layout)
     if layout.training:
         _attach_resampler(dataset)
+    dataset.mmcompat_categories = build.table and (build.table.source, build.table.names_in_file)
     collected = collected_tables.get()
     if table is not None and collected is not None:
         collected[id(dataset)] = table

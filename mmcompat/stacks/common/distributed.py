@@ -6,14 +6,18 @@ import os
 from typing import Any
 
 from mmcompat import settings
-from mmcompat.distributed import threads
+from mmcompat.distributed import job, threads
 from mmcompat.distributed.launchers import torch_environment
-from mmcompat.patching import arguments, wraps
-from mmcompat.stacks import LINE_2, LINE_3, adapter
+from mmcompat.distributed.peers import peer_failures
+from mmcompat.patching import Overlay, arguments, replaces, wraps
+from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3, adapter
+from mmcompat.stacks.common import run
+from mmcompat.stacks.common.ops import has_compiled_ops
 from mmcompat.versions import satisfied
 
+_MM_SYNC_BN = "MMSyncBN runs on the CPU, without compiled ops, and in one process."
 _GLOO = "Uses Gloo where there is no GPU, and gives MPI ranks their local rank."
-_DEVICE = "Drops `device_ids` for a model on the CPU. On torch 2.14, keeps the first synchronisation of buffers."
+_DEVICE = "Takes a model on the CPU, with its SyncBN. On torch 2.14, keeps the first synchronisation of buffers."
 _GATHER = "Gathers results over the network, with no shared folder, and keeps those of unequal parts."
 _LOADERS = "Gives a CPU rank its share of the cores, and switches mmcompat on in spawned loader workers."
 
@@ -30,16 +34,20 @@ def start_group(original: Any, launcher: str, backend: str = "nccl", *args: Any,
         if launcher == "mpi":
             os.environ.update(torch_environment(launcher, os.environ))
         original(launcher, backend, *args, **options)
+    group.watch_peers()
     threads.agree_on_shares()
 
 
 @wraps("ddp-device", "mmcv.parallel.distributed:MMDistributedDataParallel.__init__", LINE_2, _DEVICE)
 @wraps("ddp-device", "mmengine.model.wrappers.distributed:MMDistributedDataParallel.__init__", LINE_3, _DEVICE)
 def wrap_on_any_device(original: Any, *args: Any, **kwargs: Any) -> None:
+    from mmcompat.distributed.sync_bn import convert_for_cpu
+
     call = arguments(original, *args, **kwargs)
     options = call.arguments.get("kwargs", call.arguments)  # mmengine takes torch's options as **kwargs
     if all(parameter.device.type == "cpu" for parameter in call.arguments["module"].parameters()):
         options.update(device_ids=None, output_device=None)
+        convert_for_cpu(call.arguments["module"])
     if satisfied("torch>=2.14") and options.get("forward_sync_buffers") is None:
         options.update(forward_sync_buffers=options.get("broadcast_buffers"), broadcast_buffers=None)
     original(*call.args, **call.kwargs)
@@ -55,7 +63,39 @@ def wrap_on_any_device(original: Any, *args: Any, **kwargs: Any) -> None:
 def gather(original: Any, result_part: list[Any], size: int, tmpdir: str | None = None) -> list[Any] | None:
     from mmcompat.distributed.group import gather_results
 
-    return gather_results(result_part, size)
+    with peer_failures():
+        return gather_results(result_part, size)
+
+
+@wraps(
+    "patient-evaluation",
+    "mmengine.evaluator.metric:broadcast_object_list",
+    LINE_3,
+    "The other ranks wait for rank 0's metrics beyond the group's timeout.",
+    local=True,
+)
+def wait_for_metrics(original: Any, *args: Any, **kwargs: Any) -> None:
+    from mmcompat.distributed.group import on_any_rank
+
+    on_any_rank(False)
+    original(*args, **kwargs)
+
+
+@replaces("sync-bn", "mmcv.ops.sync_bn:SyncBatchNormFunction", BOTH_LINES, _MM_SYNC_BN, local=True)
+def synchronise_anywhere(function: Any) -> Overlay:
+    def apply(input: Any, *args: Any) -> Any:
+        from mmcompat.distributed.sync_bn import sync_batch_norm
+
+        if input.device.type != "cpu" and has_compiled_ops():
+            return function.apply(input, *args)
+        return sync_batch_norm(input, *args[:7])
+
+    return Overlay(function, apply=apply)
+
+
+@replaces("sync-bn", "mmcv.ops.sync_bn:dist", BOTH_LINES, _MM_SYNC_BN, local=True)
+def build_without_a_group(dist: Any) -> Overlay:
+    return Overlay(dist, get_world_size=lambda group=None: dist.get_world_size(group) if dist.is_initialized() else 1)
 
 
 class WorkerStart:
@@ -66,6 +106,7 @@ class WorkerStart:
 
     def __call__(self, worker: int) -> None:
         settings.use(self.settings)
+        job.heed_sigterm_from_parent_only()
         if self.inner is not None:
             self.inner(worker)
 
@@ -77,4 +118,6 @@ def build_loader(original: Any, *args: Any, **kwargs: Any) -> Any:
     loader.worker_init_fn = WorkerStart(loader.worker_init_fn)
     if adapter("api").on_cpu():
         threads.allot(loader.num_workers)
+    if run.current is not None:
+        run.current.adopt_loader(loader)
     return loader

@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 from mmcompat.patching import wraps
 from mmcompat.stacks import LINE_2, LINE_3
+from mmcompat.stacks.common import run
 
 Handler = Callable[[Any], None]
 _REASON = "Lets mmcompat act before and after a runner's hooks, without being one of them."
@@ -27,6 +28,8 @@ def on(*points: str, when: str = "after") -> Callable[[Handler], Handler]:
 @wraps("runner-events", "mmcv.runner.base_runner:BaseRunner.call_hook", LINE_2, _REASON)
 @wraps("runner-events", "mmengine.runner.runner:Runner.call_hook", LINE_3, _REASON)
 def call_around(original: Any, runner: Any, fn_name: str, **kwargs: Any) -> None:
+    if fn_name == "before_train_iter" and run.current is not None:
+        run.current.batch = kwargs.get("data_batch", getattr(runner, "data_batch", None))
     for handler in _handlers["before", fn_name]:
         handler(runner)
     original(runner, fn_name, **kwargs)

@@ -8,7 +8,7 @@ from mmcompat.errors import UserError
 from mmcompat.stacks.common.ops import has_compiled_ops
 
 # By mmcv's module of a layer, or by a `type` in the config.
-_GPU_KERNEL_ONLY = {"carafe", "deform_roi_pool", "masked_conv", "roi_pool", "prroi_pool", "border_align", "sync_bn"}
+_GPU_KERNEL_ONLY = {"carafe", "deform_roi_pool", "masked_conv", "roi_pool", "prroi_pool", "border_align"}
 _COMPILED_ONLY = {"soft_nms": "soft_nms", "ScoreHLRSampler": "nms_match", "roi_align_rotated": "roi_align_rotated"}
 _COMPILED_ON_A_GPU = {"multi_scale_deform_attn"}  # it has a plain version for the CPU only
 

@@ -15,7 +15,12 @@ _CHECKED = "Names an unknown type, or an op that cannot run here, when the model
 @wraps("model-build", "mmdet.models.builder:build_detector", LINE_2, _CHECKED)
 @wraps("model-build", "mmengine.runner.runner:Runner.build_model", LINE_3, _CHECKED)
 def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
+    from mmcompat.distributed.sync_bn import convert_for_cpu
+
     with config_mistakes():
         model = original(*args, **kwargs)
-    require_ops(model, [args, kwargs], adapter("api").on_cpu())
+    on_cpu = adapter("api").on_cpu()
+    require_ops(model, [args, kwargs], on_cpu)
+    if on_cpu:
+        convert_for_cpu(model)
     return model

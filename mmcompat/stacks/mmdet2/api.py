@@ -24,6 +24,12 @@ def train_loader(runner: Any) -> Any:
     return getattr(runner.data_loader, "_dataloader", runner.data_loader)
 
 
+def read_checkpoint(name: str) -> Any:
+    from mmcv.runner import CheckpointLoader
+
+    return CheckpointLoader.load_checkpoint(name, "cpu")
+
+
 def revive(checkpoint: Any) -> Any:
     """This line's checkpoints are plain data already."""
     return checkpoint

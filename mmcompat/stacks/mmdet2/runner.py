@@ -39,16 +39,3 @@ def share_seed(original: Any, sampler: Any, *args: Any, **kwargs: Any) -> None:
     original(sampler, *args, **kwargs)
     if sampler.num_replicas == group.world_size():
         sampler.seed = group.from_rank(0, sampler.seed)
-
-
-@wraps(
-    "resume-on-cpu",
-    "mmcv.runner.iter_based_runner:IterBasedRunner.resume",
-    LINE_2,
-    "Resuming does not ask for the current CUDA device.",
-)
-def resume_on_cpu(original: Any, *args: Any, **kwargs: Any) -> None:
-    call = arguments(original, *args, **kwargs)
-    if call.arguments["map_location"] == "default" and on_cpu():
-        call.arguments["map_location"] = "cpu"
-    original(*call.args, **call.kwargs)

@@ -9,7 +9,9 @@ from typing import Any
 from mmcompat.patching import arguments, wraps
 from mmcompat.stacks import LINE_2, adapter
 from mmcompat.stacks.common import run
+from mmcompat.stacks.mmdet2.resuming import iterations_done
 
+_auto_resume_as_written: set[str] = set()  # config files
 _REASON = "Validates every split that the run will use, before the first iteration."
 _awaited: list[Any] = []  # the config of a tool that has yet to build a dataset
 
@@ -18,6 +20,8 @@ _awaited: list[Any] = []  # the config of a tool that has yet to build a dataset
 def note_config(original: Any, cfg: Any) -> None:
     original(cfg)
     _awaited[:] = [cfg]
+    if cfg.get("auto_resume"):  # tools/train.py is about to overwrite it with its flag
+        _auto_resume_as_written.add(cfg.filename)
 
 
 @wraps("validation", "mmdet.datasets.builder:build_dataset", LINE_2, _REASON)
@@ -38,7 +42,23 @@ def begin_in_a_script(original: Any, *args: Any, **kwargs: Any) -> Any:
         # The script built its own training set, which need not be the config's.
         trained = call["dataset"][0] if isinstance(call["dataset"], (list, tuple)) else call["dataset"]
         _begin(call["cfg"], ["train", "val"] if call["validate"] else ["train"], built=trained)
-    return original(*args, **kwargs)
+    with run.until_the_end():
+        _choose_start(call["cfg"])
+        return original(*args, **kwargs)
+
+
+def _choose_start(config: Any) -> None:
+    from mmcompat.stacks.common import resume
+
+    assert run.current is not None
+    automatic = bool(config.get("auto_resume")) or config.filename in _auto_resume_as_written
+    out_dir = (config.get("checkpoint_config") or {}).get("out_dir")
+    wish = resume.Wish(config.get("resume_from") or None, automatic, config.work_dir, out_dir)
+    config.resume_from, config.auto_resume = resume.decide(run.current, wish, config.get("seed") or 0), False
+    if run.current.resumed is None:
+        config.load_from = resume.share(config.get("load_from") or None)
+    elif config.get("runner", {}).get("type") == "IterBasedRunner":
+        run.current.resumed = dict(run.current.resumed, iter=iterations_done(run.current.resumed))
 
 
 def _begin(config: Any, names: list[str], metrics: list[str] | None = None, built: Any = None) -> None:
@@ -49,6 +69,9 @@ def _begin(config: Any, names: list[str], metrics: list[str] | None = None, buil
                 plan.config, plan.build = None, lambda: built
         return chosen
 
+    from mmcompat.stacks.common.same_job import require_same_job
+
+    require_same_job(config)
     run.begin(config, "train" in names, plans)
 
 

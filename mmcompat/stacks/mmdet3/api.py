@@ -25,6 +25,24 @@ def train_loader(runner: Any) -> Any:
     return runner.train_dataloader
 
 
+def read_checkpoint(name: str) -> Any:
+    from mmengine.runner import CheckpointLoader
+
+    return CheckpointLoader.load_checkpoint(name, "cpu")
+
+
+def without_history_buffers(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """They pickle functions, for which stock mmdet on torch 2.6 and later refuses the whole file."""
+    import torch
+
+    hub = checkpoint.get("message_hub")
+    if hub:
+        scalars = hub["log_scalars"].items()
+        hub["mmcompat_scalars"] = {name: [*map(torch.tensor, saved.data), saved.max_length] for name, saved in scalars}
+        hub["log_scalars"] = {}
+    return checkpoint
+
+
 def revive(checkpoint: Any) -> Any:
     """Turn the logged scalars of a loaded checkpoint back into `HistoryBuffer`s."""
     from mmengine.logging import HistoryBuffer
@@ -32,7 +50,11 @@ def revive(checkpoint: Any) -> Any:
     from mmcompat.checkpoints.allowed import SavedHistory
 
     hub = checkpoint.get("message_hub") if isinstance(checkpoint, dict) else None
-    scalars = hub.get("log_scalars", {}) if isinstance(hub, dict) else {}
+    if not isinstance(hub, dict):
+        return checkpoint
+    scalars = hub.get("log_scalars", {})
+    for name, (values, counts, max_length) in hub.pop("mmcompat_scalars", {}).items():
+        scalars[name] = HistoryBuffer(values.cpu().numpy(), counts.cpu().numpy(), max_length)
     for name, saved in scalars.items():
         if isinstance(saved, SavedHistory):
             scalars[name] = HistoryBuffer(saved.values, saved.counts, saved.max_length)

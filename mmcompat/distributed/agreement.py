@@ -1,0 +1,51 @@
+"""Whether all ranks are running the same job."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, Mapping
+
+from mmcompat.distributed.group import from_every_rank
+from mmcompat.errors import UserError
+from mmcompat.log import say
+from mmcompat.text import first_few
+from mmcompat.versions import installed
+
+_PACKAGES = ("mmcompat", "torch", "numpy", "mmcv", "mmengine", "mmdet")
+
+
+def flattened(node: Any, path: str) -> dict[str, str]:
+    if isinstance(node, Mapping):
+        return {key: text for name, child in node.items() for key, text in flattened(child, f"{path}.{name}").items()}
+    if isinstance(node, (list, tuple)) and any(isinstance(child, Mapping) for child in node):
+        return {key: text for i, child in enumerate(node) for key, text in flattened(child, f"{path}[{i}]").items()}
+    text = repr(list(node) if isinstance(node, tuple) else node)
+    return {path: text.partition(" at 0x")[0]}
+
+
+def require_same(facts: Mapping[str, str]) -> None:
+    """Collective."""
+    differences = _differences(facts)
+    if differences:
+        listed = "".join(f"\n  {line}" for line in differences[:8])
+        raise UserError(
+            f"The ranks are not running the same job:{listed}\nGive every node the same config and annotations."
+        )
+
+
+def warn_of_other_versions() -> None:
+    """Collective."""
+    differences = _differences({name: str(installed(name)) for name in _PACKAGES})
+    if differences:
+        say(f"the ranks have different versions: {first_few(differences)}", logging.WARNING)
+
+
+def _differences(facts: Mapping[str, str]) -> list[str]:
+    first, *others = from_every_rank(dict(facts))
+    lines: dict[str, str] = {}
+    for rank, other in enumerate(others, 1):
+        for key in {**first, **other}:
+            ours, theirs = first.get(key, "absent"), other.get(key, "absent")
+            if ours != theirs:
+                lines.setdefault(key, f"{key} is {ours[:100]} on rank 0 and {theirs[:100]} on rank {rank}")
+    return list(lines.values())

@@ -1,0 +1,59 @@
+"""Resuming this line's runner exactly where it stopped."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from mmcompat.patching import arguments, wraps
+from mmcompat.stacks import LINE_3, adapter
+from mmcompat.stacks.common import checkpoints, run
+
+_LOOPS = "mmengine.runner.loops"
+_REASON = "A resumed run repeats no iteration, follows a change of world size, and runs no config text."
+
+
+@wraps("resume", "mmengine.runner.runner:Runner.resume", LINE_3, _REASON)
+def resume(original: Any, runner: Any, filename: str, *args: Any, **kwargs: Any) -> None:
+    from mmcompat.stacks.common.resume import place_in_epoch
+
+    content = checkpoints.provided.get(filename) or adapter("api").read_checkpoint(filename)
+    checkpoints.provided[filename] = content
+    content["meta"].pop("config", None)  # upstream would run it
+    current = run.current
+    if current is None or current.resumed is None or not adapter("runners").counts_epochs(runner):
+        original(runner, filename, *args, **kwargs)
+        return
+    length = len(runner.train_dataloader)
+    content["meta"]["iter"], has_changed = place_in_epoch(current, length)
+    if not has_changed or not isinstance(runner.param_schedulers, list):
+        original(runner, filename, *args, **kwargs)
+        return
+
+    # The saved schedulers count in iterations of the old length, so the new ones are wound forward instead.
+    fresh = [
+        {key: value for key, value in group.items() if key != "params"} for group in runner.optim_wrapper.param_groups
+    ]
+    call = arguments(original, runner, filename, *args, **kwargs)
+    call.arguments["resume_param_scheduler"] = False
+    original(*call.args, **call.kwargs)
+    for group, values in zip(runner.optim_wrapper.param_groups, fresh):
+        group.update(values)
+    for _ in range(runner.epoch):
+        for by_epoch in [False] * length + [True]:
+            for scheduler in runner.param_schedulers:
+                if scheduler.by_epoch == by_epoch:
+                    scheduler.step()
+
+
+@wraps("resume", f"{_LOOPS}:EpochBasedTrainLoop.run_iter", LINE_3, _REASON)
+def count_from_the_epochs_start(original: Any, loop: Any, idx: int, data_batch: Any) -> None:
+    original(loop, idx + (run.current.batches_done_before if run.current else 0), data_batch)
+
+
+@wraps("resume", f"{_LOOPS}:IterBasedTrainLoop.run", LINE_3, _REASON)
+def discard_without_loading(original: Any, loop: Any) -> Any:
+    """The loop takes and discards every batch trained on so far. The sampler has passed over them already."""
+    if run.current is not None and run.current.batches_done_before:
+        loop.dataloader_iterator = itertools.chain(itertools.repeat(None, loop.iter), loop.dataloader_iterator)
+    return original(loop)

@@ -1,0 +1,7 @@
+from pathlib import Path
+
+from tests.support import on_ranks
+
+
+def test_equals_batch_norm_on_the_joined_batch():
+    on_ranks(Path(__file__).parent / "ranks/sync_bn.py")

@@ -1,0 +1,34 @@
+"""A hook that configs import, to make something happen at a given iteration."""
+
+import os
+import resource
+import signal
+
+from mmcompat.distributed import group
+from mmcompat.stacks import line
+
+if line() == 2:
+    from mmcv.runner import HOOKS, Hook
+else:
+    from mmengine.hooks import Hook
+    from mmengine.registry import HOOKS
+
+
+@HOOKS.register_module(force=True)
+class Fault(Hook):
+    def __init__(self, what, iteration, rank=1):
+        self.what, self.iteration, self.rank = what, iteration, rank
+
+    def before_train_iter(self, runner, **_):
+        if (runner.iter, group.rank()) != (self.iteration, self.rank):
+            return
+        if self.what == "nan":
+            runner.model.module.mask_head.conv_cls.bias.data.fill_(float("nan"))
+        elif self.what == "full disk":
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        elif self.what == "signal the launcher":
+            os.kill(os.getppid(), signal.SIGTERM)
+            signal.sigtimedwait({signal.SIGUSR1}, 1)
+        else:
+            os.kill(os.getpid(), getattr(signal, self.what))
