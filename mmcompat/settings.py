@@ -71,6 +71,11 @@ class Settings:
         _only(lambda value: value is None or (type(value) is int and value > 0)),
         "Compute threads of each CPU rank. None: `OMP_NUM_THREADS` if you set it, else the rank's share of the cores.",
     )
+    device: str = _choice("auto", "cpu", meaning="'cpu' stays on the CPU of a machine that has a GPU.")
+    precision: str = _choice(
+        "fp32", "bf16", meaning="'bf16' runs a CPU's convolutions and linear layers in bfloat16, where that is faster."
+    )
+    tuning: bool = _choice(True, False, meaning="Whether models on the CPU get the faster layout and convolutions.")
     validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")
     ignore: Sequence[str] = _setting([], "a list of finding codes", _codes, "Findings that are left out.")
     on_bad_sample: str = _choice(

@@ -1,7 +1,9 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression. Its soft and matching forms take CPU tensors, as mmcv's do."""
 
 from __future__ import annotations
 
+import numpy as np
+import torch
 import torchvision
 from torch import Tensor
 
@@ -14,3 +16,43 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) ->
     if offset:
         boxes = boxes + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(boxes, scores.detach().to(boxes.dtype), iou_threshold)
+
+
+def soft_nms(
+    boxes: Tensor, scores: Tensor, dets: Tensor, iou_threshold: float, sigma: float, min_score: float, method: int, offset: int
+) -> Tensor:
+    """Indices of the kept boxes. `dets` receives them with their decayed scores. Methods: hard, linear, gaussian."""
+    corners, current = boxes.detach().float().numpy(), scores.detach().float().numpy().copy()
+    left, kept = np.arange(len(corners)), []
+    while len(left):
+        place = current[left].argmax()
+        kept.append(left[place])
+        left = np.delete(left, place)
+        overlap = _overlaps(corners[kept[-1]], corners[left], offset)
+        if method == 2:
+            current[left] *= np.exp(-overlap * overlap / sigma)
+        else:
+            current[left] *= np.where(overlap >= np.float32(iou_threshold), method * (1 - overlap), 1)
+        left = left[~(current[left] < np.float32(min_score))]
+    order = np.array(kept, np.int64)
+    dets[: len(order)] = torch.from_numpy(np.c_[corners[order], current[order]])
+    return torch.from_numpy(order)
+
+
+def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
+    """Each kept box's index, followed by those that it suppresses. `dets` is boxes with their scores."""
+    corners = dets[:, :4].float().numpy()
+    left, groups = dets[:, 4].sort(descending=True).indices.numpy(), []
+    while len(left):
+        suppressed = _overlaps(corners[left[0]], corners[left], 0) >= np.float32(iou_threshold)
+        suppressed[0] = True
+        groups.append(left[suppressed].tolist())
+        left = left[~suppressed]
+    return groups
+
+
+def _overlaps(box: np.ndarray, others: np.ndarray, offset: int) -> np.ndarray:
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]) + offset).clip(0).prod(1)
+    areas = (box[2:] - box[:2] + offset).prod() + (others[:, 2:] - others[:, :2] + offset).prod(1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return shared / (areas - shared)

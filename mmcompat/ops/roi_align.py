@@ -51,8 +51,9 @@ def roi_align(
         return pooled.to(input.dtype)
 
     left, top, right, bottom = (rois[:, 1:] * spatial_scale - (0.5 if aligned else 0)).unbind(1)
-    along_y = _sample_points(top, bottom, bins_h, height, sampling_ratio, aligned)
-    along_x = _sample_points(left, right, bins_w, width, sampling_ratio, aligned)
+    shortest = -float("inf") if aligned else 1
+    along_y = sample_points(top, (bottom - top).clamp(min=shortest), bins_h, height, sampling_ratio)
+    along_x = sample_points(left, (right - left).clamp(min=shortest), bins_w, width, sampling_ratio)
     images = rois[:, 0].long()
     if pool_mode == "max":
         return _max_pool(features, images, along_y, along_x).to(input.dtype)
@@ -61,8 +62,7 @@ def roi_align(
     return pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype).contiguous()
 
 
-def _sample_points(start: Tensor, end: Tensor, bins: int, size: int, sampling_ratio: int, aligned: bool) -> _Axis:
-    length = end - start if aligned else (end - start).clamp(min=1)
+def sample_points(start: Tensor, length: Tensor, bins: int, size: int, sampling_ratio: int) -> _Axis:
     step = (length / bins).view(-1, 1, 1)
     count = torch.full_like(step, sampling_ratio) if sampling_ratio > 0 else step.ceil()
     sample = torch.arange(max(1, int(count.max()))).to(step)

@@ -49,4 +49,4 @@ def test_an_op_that_cannot_run_is_named():
     from mmcompat.stacks.common.missing_ops import require_ops
 
     with pytest.raises(UserError, match="border_align needs a GPU"):
-        require_ops(torch.nn.Sequential(ops.BorderAlign(2)), {}, on_cpu=True)
+        require_ops(torch.nn.Sequential(ops.BorderAlign(2)), on_cpu=True)

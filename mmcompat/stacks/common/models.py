@@ -20,7 +20,7 @@ def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
     with config_mistakes():
         model = original(*args, **kwargs)
     on_cpu = adapter("api").on_cpu()
-    require_ops(model, [args, kwargs], on_cpu)
+    require_ops(model, on_cpu)
     if on_cpu:
         convert_for_cpu(model)
     return model

@@ -19,6 +19,11 @@ _FUNCTIONS = (
     ("deform_conv", "deform_conv2d", "deform_conv"),
     ("modulated_deform_conv", "modulated_deform_conv2d", "deform_conv"),
     ("focal_loss", "sigmoid_focal_loss", "focal_loss"),
+    ("roi_pool", "roi_pool", "roi_pool"),
+    ("deform_roi_pool", "deform_roi_pool", "roi_pool"),
+    ("carafe", "carafe", "carafe"),
+    ("carafe", "carafe_naive", "carafe"),
+    ("masked_conv", "masked_conv2d", "masked_conv"),
 )
 _IN_PLAIN_TORCH = "Runs in plain torch on the CPU, and on a GPU when mmcv has no compiled ops."
 
@@ -62,7 +67,7 @@ def _route(module: str, function: str, compiled: Any) -> Callable[..., Any]:
     def routed(*args: Any, **kwargs: Any) -> Any:
         import torch
 
-        tensor = args[0] if args else kwargs["input"]
+        tensor = args[0] if args else kwargs.get("input", kwargs.get("features"))
         if has_compiled_ops() and (tensor.device.type != "cpu" or torch.onnx.is_in_onnx_export()):
             return compiled(*args, **kwargs)
         return getattr(importlib.import_module(f"mmcompat.ops.{module}"), function)(*args, **kwargs)
@@ -78,4 +83,25 @@ for _theirs, _function, _ours in _FUNCTIONS:
 
 @replaces("op-nms", "mmcv.ops.nms:ext_module", BOTH_LINES, _IN_PLAIN_TORCH, local=True)
 def route_nms(extension: Any) -> Overlay:
-    return Overlay(extension, nms=_route("nms", "nms", extension.nms))
+    routes = dict(nms=_route("nms", "nms", extension.nms))
+    if not has_compiled_ops():  # these two are loops on the CPU, where the compiled ones are faster
+        routes.update(softnms=_route("nms", "soft_nms", None), nms_match=_route("nms", "nms_match", None))
+    return Overlay(extension, **routes)
+
+
+@replaces(
+    "op-deformable-attention",
+    "mmcv.ops.multi_scale_deform_attn:MultiScaleDeformableAttnFunction",
+    BOTH_LINES,
+    "A GPU without compiled ops uses the plain version that mmcv has for the CPU.",
+    local=True,
+)
+def route_attention(function: Any) -> Any:
+    def apply(value: Any, shapes: Any, level_starts: Any, locations: Any, weights: Any, im2col_step: int) -> Any:
+        from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
+
+        if has_compiled_ops() and value.device.type != "cpu":
+            return function.apply(value, shapes, level_starts, locations, weights, im2col_step)
+        return multi_scale_deformable_attn_pytorch(value, shapes, locations.to(value), weights.to(value))
+
+    return Overlay(function, apply=apply)
