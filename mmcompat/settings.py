@@ -73,7 +73,10 @@ class Settings:
     )
     device: str = _choice("auto", "cpu", meaning="'cpu' stays on the CPU of a machine that has a GPU.")
     precision: str = _choice(
-        "fp32", "bf16", meaning="'bf16' runs a CPU's convolutions and linear layers in bfloat16, where that is faster."
+        "auto",
+        "fp32",
+        "bf16",
+        meaning="On the CPU. 'auto' is 'bf16' in a mixed-precision config, and 'fp32' elsewhere.",
     )
     tuning: bool = _choice(True, False, meaning="Whether models on the CPU get the faster layout and convolutions.")
     validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.modules.utils import _pair
 
+from mmcompat.ops.layout import in_current_layout
+from mmcompat.ops.matmul import batch_product
 from mmcompat.ops.sampling import index_type, spread_rows, sum_rows, working_type
 
 _CORNERS = 4
@@ -73,12 +75,14 @@ def modulated_deform_conv2d(
         rows, weights = _corner_taps(y, x, None if mask is None else by_sample(mask, 1)[0], height, width)
         # A border of zeros spares a test of each corner.
         table = F.pad(input.to(dtype).permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).contiguous()
-        kernel = weight.to(dtype).permute(0, 2, 3, 1).reshape(groups, out_channels // groups, -1)
+        # Sampling stays in float32 whatever the product is done in.
+        kernel = weight.to(torch.bfloat16 if offset.dtype == torch.bfloat16 else dtype)
+        kernel = kernel.permute(0, 2, 3, 1).reshape(groups, out_channels // groups, -1)
         output = _SampleAndMultiply.apply(table.view(-1, channels // deform_groups), rows, weights, kernel, kernel_area)
         output = output.transpose(0, 1).reshape(batch, out_h, out_w, out_channels)
         if bias is not None:
             output = output + bias.to(dtype)
-    return output.permute(0, 3, 1, 2).to(offset.dtype).contiguous()
+    return in_current_layout(output.permute(0, 3, 1, 2).to(offset.dtype))
 
 
 def _undeformed_positions(size: int, kernel: int, stride: int, padding: int, dilation: int) -> Tensor:
@@ -117,7 +121,7 @@ class _SampleAndMultiply(torch.autograd.Function):
         ctx.save_for_backward(table, rows, weights, kernel)
         ctx.kernel_area = kernel_area
         columns = _columns(_sample(table, rows, weights), kernel, kernel_area)
-        return torch.bmm(columns, kernel.transpose(1, 2))
+        return batch_product(columns, kernel.transpose(1, 2)).to(table.dtype)
 
     @staticmethod
     @once_differentiable
@@ -125,14 +129,15 @@ class _SampleAndMultiply(torch.autograd.Function):
         table, rows, weights, kernel = (saved.detach() for saved in ctx.saved_tensors)
         for_table, _, for_weights, for_kernel, _ = ctx.needs_input_grad
         table_gradient = weights_gradient = kernel_gradient = None
-        gradient = gradient.contiguous()
+        gradient = gradient.to(kernel.dtype).contiguous()
         with torch.enable_grad():
             # Older torch differentiates the weights only if the table asks for a gradient too. None is computed.
             samples = _sample(table.requires_grad_(for_weights), rows, weights.requires_grad_(for_weights))
         if for_kernel:
-            kernel_gradient = torch.bmm(gradient.transpose(1, 2), _columns(samples, kernel, ctx.kernel_area))
+            kernel_gradient = batch_product(gradient.transpose(1, 2), _columns(samples, kernel, ctx.kernel_area))
         if for_table or for_weights:
-            by_group = torch.bmm(gradient, kernel).unflatten(2, (ctx.kernel_area, kernel.shape[2] // ctx.kernel_area))
+            by_group = batch_product(gradient, kernel).to(table.dtype)
+            by_group = by_group.unflatten(2, (ctx.kernel_area, kernel.shape[2] // ctx.kernel_area))
             sample_gradient = by_group.permute(1, 2, 0, 3).reshape(samples.shape)
             if for_weights:
                 (weights_gradient,) = torch.autograd.grad(samples, weights, sample_gradient)
@@ -151,4 +156,4 @@ def _columns(samples: Tensor, kernel: Tensor, kernel_area: int) -> Tensor:
     groups, _, length = kernel.shape
     positions = samples.numel() // (groups * length)
     by_group = samples.view(positions, kernel_area, groups, length // kernel_area).permute(2, 0, 1, 3)
-    return by_group.reshape(groups, positions, length)
+    return by_group.reshape(groups, positions, length).to(kernel.dtype)

@@ -19,7 +19,14 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) ->
 
 
 def soft_nms(
-    boxes: Tensor, scores: Tensor, dets: Tensor, iou_threshold: float, sigma: float, min_score: float, method: int, offset: int
+    boxes: Tensor,
+    scores: Tensor,
+    dets: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
 ) -> Tensor:
     """Indices of the kept boxes. `dets` receives them with their decayed scores. Methods: hard, linear, gaussian."""
     corners, current = boxes.detach().float().numpy(), scores.detach().float().numpy().copy()

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.modules.utils import _pair
 
-from mmcompat.ops.sampling import index_type, spread_rows, sum_rows, working_type
+from mmcompat.ops.layout import in_current_layout
+from mmcompat.ops.sampling import crossed_taps, index_type, spread_rows, sum_rows, working_type
 
 # Below this many channels (mask targets have one), listing the taps costs more than reading them.
 _FEW_CHANNELS = 8
@@ -59,7 +60,7 @@ def roi_align(
         return _max_pool(features, images, along_y, along_x).to(input.dtype)
     table = features.permute(0, 2, 3, 1).contiguous().view(-1, channels)
     pooled = _SumRows.apply(table, *_average_taps(images, along_y, along_x, features.shape))
-    return pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype).contiguous()
+    return in_current_layout(pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype))
 
 
 def sample_points(start: Tensor, length: Tensor, bins: int, size: int, sampling_ratio: int) -> _Axis:
@@ -93,17 +94,7 @@ def _average_taps(images: Tensor, along_y: _Axis, along_x: _Axis, shape: torch.S
     ys, y_weights, y_first, y_count = _merged_taps(along_y, height)
     xs, x_weights, x_first, x_count = _merged_taps(along_x, width)
     line_starts = (ys + images.repeat_interleave(y_count.sum(1)) * height) * width
-    counts = y_count[:, :, None] * x_count[:, None, :]
-    bags = torch.repeat_interleave(counts.flatten())
-    starts = counts.flatten().cumsum(0) - counts.flatten()
-
-    def of_each_tap(by_bin: Tensor) -> Tensor:
-        return by_bin.expand_as(counts).flatten().index_select(0, bags)
-
-    place = torch.arange(len(bags)) - starts.index_select(0, bags)
-    across = of_each_tap(x_count[:, None, :])
-    line = torch.div(place, across, rounding_mode="trunc")
-    y, x = of_each_tap(y_first[:, :, None]) + line, of_each_tap(x_first[:, None, :]) + place - line * across
+    y, x, starts, bags = crossed_taps(y_first[:, :, None], y_count[:, :, None], x_first[:, None], x_count[:, None])
     rows = line_starts.index_select(0, y) + xs.index_select(0, x)
     weights = y_weights.index_select(0, y) * x_weights.index_select(0, x)
     integer = index_type(max(batch * height * width, len(bags), len(starts)))

@@ -27,6 +27,23 @@ def spread_rows(bag_gradient: Tensor, rows: Tensor, weights: Tensor, bags: Tenso
     return sum_rows(bag_gradient, bags[order], weights[order], starts)
 
 
+def crossed_taps(y_first: Tensor, y_count: Tensor, x_first: Tensor, x_count: Tensor) -> tuple[Tensor, ...]:
+    """For bags that read a run of taps along y times a run along x. The arguments broadcast to the bags' shape.
+
+    Gives each tap's place in the two runs' lists, each bag's first tap, and each tap's bag.
+    """
+    counts = y_count * x_count
+    bags = torch.repeat_interleave(counts.flatten())
+    starts = counts.flatten().cumsum(0) - counts.flatten()
+
+    def of_each_tap(by_bag: Tensor) -> Tensor:
+        return by_bag.expand_as(counts).flatten().index_select(0, bags)
+
+    place, across = torch.arange(len(bags)) - starts.index_select(0, bags), of_each_tap(x_count)
+    line = torch.div(place, across, rounding_mode="trunc")
+    return of_each_tap(y_first) + line, of_each_tap(x_first) + place - line * across, starts, bags
+
+
 def working_type(tensor: Tensor) -> torch.dtype:
     """Half precision cannot hold a pixel's position."""
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32

@@ -34,7 +34,10 @@ def slow_deform_roi_pool(features, rois, offset, bins, scale, ratio, gamma):
     for n, i, j in grid(len(rois), *bins):
         left, top, right, bottom = rois[n, 1:] * scale - 0.5
         bin_h, bin_w = (bottom - top) / bins[0], (right - left) / bins[1]
-        top, left = top + gamma * (bottom - top) * offset[n, 1, i, j], left + gamma * (right - left) * offset[n, 0, i, j]
+        top, left = (
+            top + gamma * (bottom - top) * offset[n, 1, i, j],
+            left + gamma * (right - left) * offset[n, 0, i, j],
+        )
         down, across = (ratio or math.ceil(side) for side in (bin_h, bin_w))
         for a, b in grid(down, across):
             y, x = top + bin_h * (i + (a + 0.5) / down), left + bin_w * (j + (b + 0.5) / across)
@@ -65,7 +68,9 @@ def test_roi_pools(seed):
         lambda x, shift: slow_deform_roi_pool(x, rois, shift, bins, scale, ratio, 0.1),
         *(features, offset),
     )
-    assert_same_with_gradients(lambda x: ops.RoIPool(bins, scale)(x, rois), lambda x: slow_roi_pool(x, rois, bins, scale), features)
+    assert_same_with_gradients(
+        lambda x: ops.RoIPool(bins, scale)(x, rois), lambda x: slow_roi_pool(x, rois, bins, scale), features
+    )
 
 
 def test_carafe():

@@ -11,6 +11,7 @@ from mmcompat.stacks.common import (  # noqa: F401
     models,
     ops,
     pipelines,
+    precision,
     progress,
     rejections,
     saving,

@@ -27,4 +27,11 @@ def adopt(config: Any) -> None:
     given = settings.Settings.parse(config.get("mmcompat_cfg"))
     if given.ignore_index is None:
         given = dataclasses.replace(given, ignore_index=ignore_index(config.get("model")))
+    if given.precision == "auto" and _is_mixed_precision(config):
+        given = dataclasses.replace(given, precision="bf16")
     settings.use(given)
+
+
+def _is_mixed_precision(config: Any) -> bool:
+    optimizers = str([config.get(key) for key in ("optim_wrapper", "optimizer_config")])
+    return config.get("fp16") is not None or "AmpOptimWrapper" in optimizers or "Fp16OptimizerHook" in optimizers

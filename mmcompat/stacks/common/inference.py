@@ -10,7 +10,12 @@ from mmcompat.stacks import BOTH_LINES, adapter
 _INFERENCE = "mmdet.apis.inference"
 
 
-@wraps("inference-device", f"{_INFERENCE}:init_detector", BOTH_LINES, "The default device is the CPU where there is no GPU.")
+@wraps(
+    "inference-device",
+    f"{_INFERENCE}:init_detector",
+    BOTH_LINES,
+    "The default device is the CPU where there is no GPU.",
+)
 def init_on_any_device(original: Any, *args: Any, **kwargs: Any) -> Any:
     call = arguments(original, *args, **kwargs)
     if call.arguments["device"] == "cuda:0" and adapter("api").on_cpu():
@@ -18,6 +23,8 @@ def init_on_any_device(original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*call.args, **call.kwargs)
 
 
-@replaces("inference-roi-pool", f"{_INFERENCE}:RoIPool", BOTH_LINES, "RoIPool is no longer refused on the CPU.", local=True)
+@replaces(
+    "inference-roi-pool", f"{_INFERENCE}:RoIPool", BOTH_LINES, "RoIPool is no longer refused on the CPU.", local=True
+)
 def refuse_no_layer(layer_class: Any) -> tuple[()]:
     return ()  # nothing is an instance of it

@@ -13,7 +13,15 @@ _PLAIN = {
     *("fused_bias_leakyrelu", "masked_conv", "merge_cells", "modulated_deform_conv", "multi_scale_deform_attn"),
     *("point_sample", "roi_align", "roi_pool", "saconv", "sync_bn"),
 }
-_CPU_KERNELS = {"bezier_align", "psa_mask", "roi_align_rotated", "sparse_conv", "sparse_modules", "sparse_pool", "voxelize"}
+_CPU_KERNELS = {
+    "bezier_align",
+    "psa_mask",
+    "roi_align_rotated",
+    "sparse_conv",
+    "sparse_modules",
+    "sparse_pool",
+    "voxelize",
+}
 
 
 def require_ops(model: Any, on_cpu: bool) -> None:

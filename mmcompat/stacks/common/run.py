@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 from mmcompat import settings
 from mmcompat.checkpoints.mark import Mark
 from mmcompat.distributed.peers import peer_failures
+from mmcompat.stacks import adapter
 from mmcompat.stacks.common.config import adopt
 from mmcompat.stacks.common.datasets import leaves
+from mmcompat.tuning.machine import keep_freed_memory
 
 if TYPE_CHECKING:
     from mmcompat.data.order import SeededBatches
@@ -77,6 +79,8 @@ def begin(config: Any, training: bool, plans: Callable[[], Sequence[Any]]) -> Ru
 
         with peer_failures():
             validate_run(plans(), config.get("model"))
+    if settings.current().tuning and adapter("api").on_cpu():
+        keep_freed_memory()
     current = Run(config, training)
     return current
 

@@ -46,7 +46,7 @@ def _build(dataset: Any) -> Any:
     return built
 
 
-def _collate(function: Any, samples: list[Any]) -> None:
+def _collate(function: Any, samples: list[Any]) -> Any:
     from mmengine.registry import FUNCTIONS
 
     if not callable(function):
@@ -54,4 +54,6 @@ def _collate(function: Any, samples: list[Any]) -> None:
         options.pop("_scope_", None)
         kind = options.pop("type")
         function = functools.partial(FUNCTIONS.get(kind) if isinstance(kind, str) else kind, **options)
-    require_stackable(function(samples))
+    batch = function(samples)
+    require_stackable(batch)
+    return batch

@@ -1,0 +1,1 @@
+"""Stock mmdet against mmcompat, alternately, in one run."""

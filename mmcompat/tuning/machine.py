@@ -1,0 +1,31 @@
+"""The processor and the allocator."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import platform
+from pathlib import Path
+
+from mmcompat.versions import satisfied
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GIB = 2**30
+
+
+@functools.lru_cache(maxsize=None)
+def bf16_obstacle() -> str | None:
+    """Why bfloat16 would be slower than float32 here, if it would."""
+    if not satisfied("torch>=2.1"):
+        return "torch before 2.1 is slow in it"
+    description = Path("/proc/cpuinfo")
+    features = set(description.read_text().split()) if description.exists() else set()
+    return None if features & {"avx512_bf16", "amx_bf16", "bf16"} else "this processor has no instructions for it"
+
+
+def keep_freed_memory() -> None:
+    """glibc unmaps a large tensor when it is freed, so every step would fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _GIB)
+        mallopt(_M_TRIM_THRESHOLD, -1)  # never
