@@ -102,17 +102,17 @@ def stock(name, data, side=96):
     return draft
 
 
-def build_model(config):
-    config = adapter("api").config_class()(dict(model=config["model"]))
+def build_model(config, settings=None):
+    config = adapter("api").config_class()(dict(model=config["model"], mmcompat_cfg=settings or {}))
     if LINE == 2:
         from mmdet.models import build_detector
 
         return build_detector(config.model)
-    from mmdet.registry import MODELS
     from mmengine import init_default_scope
+    from mmengine.runner import Runner
 
     init_default_scope("mmdet")
-    return MODELS.build(config.model)
+    return Runner.build_model(None, config.model)
 
 
 def by_iterations(config, iterations, save_every):

@@ -44,7 +44,7 @@ def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     (importing,) = alternately(
         1, lambda: subprocess.run([sys.executable, "-c", "import mmdet.apis"], capture_output=True)
     )
-    yield f"Validating them with a warm cache: {max(warm):.3f} s, {max(warm) / importing[0]:.1%} of importing mmdet alone"
+    yield f"Warm validation: {max(warm):.3f} s, {max(warm) / importing[0]:.1%} of importing mmdet alone"
 
 
 def checking(folder: Path) -> Iterator[Row]:

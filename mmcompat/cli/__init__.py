@@ -14,12 +14,12 @@ from mmcompat.cli.launch import take_sigterm
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
-_COMMANDS = ("train", "test", "check", "demo", "doctor")
+_COMMANDS = ("init", "check", "rehearse", "train", "test", "migrate", "demo", "doctor")
 MISUSE = 2
 _INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="mmcompat",
         description="Train mmdet configs on CPU clusters and current PyTorch, on the right labels.",
@@ -45,6 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.tool_flags = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(argv)
     if argv is None and args.command == "train":  # as a program of its own, not inside another
         take_sigterm()
     sys.path.insert(0, os.getcwd())  # as under `python -m`, for a config's own modules

@@ -7,9 +7,12 @@ mmdet's tool.
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from mmcompat.cli.launch import add_launch_arguments, launch
-from mmcompat.stacks import adapter
+from mmcompat.errors import UserError
+from mmcompat.log import say
+from mmcompat.stacks import adapter, line
 from mmcompat.stacks.common.installed import read_config
 
 EXAMPLE = "mmcompat test my_config.py work_dirs/first/epoch_12.pth --nproc 4"
@@ -17,10 +20,26 @@ EXAMPLE = "mmcompat test my_config.py work_dirs/first/epoch_12.pth --nproc 4"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("checkpoint", metavar="CHECKPOINT")
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a work_dir for its newest")
     add_launch_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if line() == 2 and any(flag.startswith("--show") for flag in args.tool_flags) and args.nproc != 1:
+        say("mmdet 2.x draws its predictions only in a single process, so one is used")
+        args.nproc = 1
     defaults = adapter("recipe").default_test_flags(read_config(args.config), args.tool_flags)
-    return launch("test", [args.config, args.checkpoint, *args.tool_flags, *defaults], args)
+    return launch("test", [args.config, _newest_in(args.checkpoint), *args.tool_flags, *defaults], args)
+
+
+def _newest_in(place: str) -> str:
+    if not Path(place).is_dir():
+        return place
+    from mmcompat.checkpoints.latest import search
+
+    found, damaged = search([Path(place)])
+    if found is None or damaged:
+        raise UserError(
+            f"{damaged[0]} is damaged. Name another checkpoint." if damaged else f"{place} holds no checkpoint."
+        )
+    return found.path

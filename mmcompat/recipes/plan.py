@@ -28,3 +28,13 @@ class Schedule:
     warmup_iterations: int
     evaluate_every: int
     log_every: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Duration:
+    """Of any config's schedule, in its own unit."""
+
+    length: int
+    in_epochs: bool
+    evaluate_every: int
+    save_every: int

@@ -42,7 +42,10 @@ def _draw_split(folder: Path, name: str, count: int, side: int) -> Split:
             annotations.append(dict(ids, iscrowd=0, bbox=box, area=area, segmentation=[outline]))
         picture.save(folder / name / f"{image_id}.jpg", quality=95)
         labels.save(folder / f"{name}_maps" / f"{image_id}.png")
-        images.append(dict(id=image_id, file_name=f"{image_id}.jpg", width=side, height=side))
+        # `segm_file` is for Cityscapes' dataset class.
+        images.append(
+            dict(id=image_id, file_name=f"{image_id}.jpg", width=side, height=side, segm_file=f"{image_id}.png")
+        )
     categories = [dict(id=number, name=shape) for number, shape in enumerate(_CORNERS, 1)]
     coco = dict(info={}, images=images, annotations=annotations, categories=categories)
     Path(split.annotations).write_text(json.dumps(coco))

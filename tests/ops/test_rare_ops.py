@@ -100,11 +100,14 @@ def test_deformable_attention():
 
 ROIS = torch.tensor([[0, 0.3, 0.6, 3.4, 2.9]], dtype=torch.double)
 DIFFERENTIABLE = {
-    "roi_pool": (lambda x: ops.roi_pool(x, ROIS, 2), [(1, 2, 5, 5)]),
-    "deform_roi_pool": (lambda x, shift: ops.deform_roi_pool(x, ROIS, shift, 2), [(1, 2, 5, 5), (1, 2, 2, 2)]),
+    "roi_pool": (lambda x: ops.roi_pool(x, ROIS.to(x), 2), [(1, 2, 5, 5)]),
+    "deform_roi_pool": (lambda x, shift: ops.deform_roi_pool(x, ROIS.to(x), shift, 2), [(1, 2, 5, 5), (1, 2, 2, 2)]),
     "carafe": (lambda x, masks: ops.carafe(x, masks, 3, 1, 2), [(1, 2, 2, 2), (1, 9, 4, 4)]),
-    "masked_conv": (lambda x, w: ops.masked_conv2d(x, torch.eye(3)[None], w, None, 1), [(1, 1, 3, 3), (1, 1, 3, 3)]),
-    "focal_loss": (lambda x: ops.sigmoid_focal_loss(x, torch.tensor([0, 2])), [(2, 2)]),
+    "masked_conv": (
+        lambda x, w: ops.masked_conv2d(x, torch.eye(3).to(x)[None], w, w[0, 0, 0, :1], 1),
+        [(1, 1, 3, 3), (1, 1, 3, 3)],
+    ),
+    "focal_loss": (lambda x: ops.sigmoid_focal_loss(x, torch.tensor([0, 2], device=x.device)), [(2, 2)]),
     "deform_conv": (ops.modulated_deform_conv2d, [(1, 2, 3, 3), (1, 8, 2, 2), (1, 4, 2, 2), (2, 2, 2, 2)]),
 }
 

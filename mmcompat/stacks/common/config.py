@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import shlex
 from typing import Any
 
 from mmcompat import settings
+from mmcompat.errors import UserError
 from mmcompat.patching import wraps
 from mmcompat.recipes.model import ignore_index
+from mmcompat.recipes.version1 import is_version_1
 from mmcompat.stacks import LINE_2, LINE_3
 
 _READ = "Reads and checks `mmcompat_cfg`, also after `--cfg-options`."
@@ -30,6 +33,12 @@ def adopt(config: Any) -> None:
     if given.precision == "auto" and _is_mixed_precision(config):
         given = dataclasses.replace(given, precision="bf16")
     settings.use(given)
+
+
+def refuse_version_1(config: Any) -> None:
+    if is_version_1(config):
+        name = shlex.quote(str(config.filename))
+        raise UserError(f"{name} is in mmdet 1.x's dialect. Rewrite it for this mmdet with: mmcompat migrate {name}")
 
 
 def _is_mixed_precision(config: Any) -> bool:

@@ -7,7 +7,7 @@ import contextvars
 import dataclasses
 import logging
 import os
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence
 
 from mmcompat import settings
 from mmcompat.data import skipping
@@ -49,6 +49,7 @@ current_build: contextvars.ContextVar[Build | None] = contextvars.ContextVar("cu
 # While validation builds datasets, their tables go here by the dataset's id, and it reports what they hold.
 collected_tables: contextvars.ContextVar[dict[int, Table] | None] = contextvars.ContextVar("tables", default=None)
 validated_sources: set[str] = set()
+after_build: list[Callable[[Any, bool], None]] = []  # each gets a dataset, and whether it is for training
 _PARSERS = ("_parse_ann_info", "get_ann_info", "parse_data_info")
 
 
@@ -73,6 +74,8 @@ def building(dataset: Any, loads_masks: bool) -> Iterator[None]:
     if layout.training:
         _attach_resampler(dataset)
     dataset.mmcompat_categories = build.table and (build.table.source, build.table.names_in_file)
+    for handler in after_build:
+        handler(dataset, layout.training)
     collected = collected_tables.get()
     if table is not None and collected is not None:
         collected[id(dataset)] = table

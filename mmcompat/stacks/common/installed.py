@@ -9,6 +9,7 @@ from typing import Any
 from mmcompat.errors import UserError
 from mmcompat.recipes import editing, rendering
 from mmcompat.stacks import adapter, line
+from mmcompat.stacks.common.config import refuse_version_1
 from mmcompat.versions import package_folder
 
 
@@ -22,12 +23,12 @@ def shipped(*parts: str) -> Path:
     raise UserError(f"The mmdet in {package} has no {'/'.join(parts)}.")
 
 
-def read_config(path: str | Path, import_custom_modules: bool = False) -> Any:
+def read_config(path: str | Path, import_custom_modules: bool = False, allow_version_1: bool = False) -> Any:
     if not Path(path).is_file():
         raise UserError(f"There is no config file {path}.")
     config_class = adapter("api").config_class()
     try:
-        return config_class.fromfile(str(path), import_custom_modules=import_custom_modules)
+        config = config_class.fromfile(str(path), import_custom_modules=import_custom_modules)
     except UserError:
         raise
     except Exception as error:  # a config is the user's own program, so it can raise anything
@@ -35,6 +36,9 @@ def read_config(path: str | Path, import_custom_modules: bool = False) -> Any:
         where = f" at line {lines[0]}" if lines else ""
         cause = error.__cause__ if isinstance(error, ImportError) and error.__cause__ else error
         raise UserError(f"Cannot read the config {path}{where}: {type(cause).__name__}: {cause}") from error
+    if not allow_version_1:
+        refuse_version_1(config)
+    return config
 
 
 class Draft:
@@ -47,11 +51,14 @@ class Draft:
         self._base = editing.plain(read_config(self._file)._cfg_dict)
         self.settings = editing.plain(self._base)
 
+    def add_import(self, module: str) -> None:
+        imports = (self.settings.get("custom_imports") or {}).get("imports", [])
+        imports = [imports] if isinstance(imports, str) else list(imports)
+        self.settings["custom_imports"] = dict(imports=list(dict.fromkeys([module, *imports])))
+
     def write(self, path: Path, heading: str = "", with_plugin: bool = True) -> Path:
         if with_plugin:
-            imports = (self.settings.get("custom_imports") or {}).get("imports", [])
-            imports = [imports] if isinstance(imports, str) else list(imports)
-            self.settings["custom_imports"] = dict(imports=list(dict.fromkeys(["mmcompat", *imports])))
+            self.add_import("mmcompat")
         if self._shipped_name is None:
             base = rendering.assignments({"_base_": str(self._file)})
         else:

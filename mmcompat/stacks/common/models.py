@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mmcompat.patching import wraps
-from mmcompat.stacks import LINE_2, LINE_3, adapter
+from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3, adapter
 from mmcompat.stacks.common.missing_ops import require_ops
 from mmcompat.stacks.common.mistakes import config_mistakes
 
@@ -27,3 +27,18 @@ def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
         if not getattr(args[0] if args else None, "cfg", {}).get("compile"):  # torch.compile does its own tuning
             tune(model)
     return model
+
+
+@wraps(
+    "detectors-from-scratch",
+    "mmdet.models.backbones.detectors_resnet:DetectoRS_ResNet.init_weights",
+    BOTH_LINES,
+    "Without pretrained weights, SAC's and RFP's added layers start at zero, where random ones soon give NaN.",
+)
+def start_additions_at_zero(original: Any, backbone: Any) -> None:
+    original(backbone)
+    for part in backbone.modules() if backbone.pretrained is None else ():
+        if type(part).__name__ == "SAConv2d":
+            part.init_weights()
+        for parameter in part.rfp_conv.parameters() if hasattr(part, "rfp_conv") else ():
+            parameter.data.zero_()

@@ -56,3 +56,9 @@ def load(dataset: Any, index: int) -> Any:
 def pool(dataset: Any, index: int) -> Sequence[int]:
     """Samples of the same orientation, which pad well together."""
     return np.flatnonzero(dataset.flag == dataset.flag[index]).tolist()
+
+
+def keep_first(dataset: Any, count: int) -> None:
+    for name in ("data_infos", "img_ids", "proposals"):
+        if getattr(dataset, name, None):
+            setattr(dataset, name, getattr(dataset, name)[:count])

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from mmcompat.recipes import editing, rendering
-from mmcompat.recipes.plan import Data, Schedule
+from mmcompat.recipes.plan import Data, Duration, Schedule
 
 MODELS = {
     "solov2-light": "solov2/solov2_light_r18_fpn_3x_coco.py",
@@ -35,9 +35,7 @@ def point_at(config: Any, data: Data) -> None:
 def set_loaders(config: Any, batch_size: int, workers: int) -> None:
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         config["data"].pop(key, None)
-    config["data"].update(samples_per_gpu=batch_size, workers_per_gpu=workers)
-    if "persistent_workers" in config["data"]:
-        config["data"]["persistent_workers"] = workers > 0
+    config["data"].update(samples_per_gpu=batch_size, workers_per_gpu=workers, persistent_workers=workers > 0)
 
 
 def set_optimizer(config: Any, optimizer: dict[str, Any], clip_norm: float) -> None:
@@ -46,6 +44,8 @@ def set_optimizer(config: Any, optimizer: dict[str, Any], clip_norm: float) -> N
 
 def set_schedule(config: Any, schedule: Schedule) -> None:
     config["runner"] = dict(type="EpochBasedRunner", max_epochs=schedule.epochs)
+    if "total_epochs" in config:
+        config["total_epochs"] = schedule.epochs
     warmup = dict(warmup="linear", warmup_iters=schedule.warmup_iterations, warmup_ratio=0.01)
     config["lr_config"] = dict(policy="CosineAnnealing", by_epoch=False, min_lr_ratio=0.01, **warmup)
     config["evaluation"].pop("dynamic_intervals", None)
@@ -69,8 +69,25 @@ def result_file_flags(prefix: str) -> list[str]:
 
 def default_test_flags(config: Any, given: list[str]) -> list[str]:
     """This line's `tools/test.py` refuses to start without being told what to do. Default to the config's metric."""
-    if {"--eval", "--format-only"} & {flag.partition("=")[0] for flag in given}:
+    if {"--eval", "--format-only", "--out"} & {flag.partition("=")[0] for flag in given}:
         return []
     metric = config.get("evaluation", {}).get("metric", "bbox")
-    wants_other_output = {"--out", "--show", "--show-dir"} & {flag.partition("=")[0] for flag in given}
-    return [] if wants_other_output else ["--eval", *([metric] if isinstance(metric, str) else metric)]
+    return ["--eval", *([metric] if isinstance(metric, str) else metric)]
+
+
+def duration(config: Any) -> Duration:
+    runner = config.get("runner") or dict(max_epochs=config.get("total_epochs"))
+    intervals = [(config.get(key) or {}).get("interval", 1) for key in ("evaluation", "checkpoint_config")]
+    return Duration(runner.get("max_epochs") or runner["max_iters"], bool(runner.get("max_epochs")), *intervals)
+
+
+def resume_flags() -> list[str]:
+    return ["--auto-resume"]
+
+
+def write_only_to_work_dir(config: Any) -> None:
+    """And start afresh. `set_schedule` replaces the checkpoints' own folder."""
+    config.update(resume_from=None, auto_resume=False)
+    config["log_config"]["hooks"] = [dict(type="TextLoggerHook")]
+    for key in ("out_dir", "jsonfile_prefix", "start"):
+        config.setdefault("evaluation", {}).pop(key, None)

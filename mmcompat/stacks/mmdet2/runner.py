@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmcompat.patching import arguments, wraps
+from mmcompat.patching import Overlay, arguments, replaces, wraps
 from mmcompat.stacks import LINE_2
 from mmcompat.stacks.mmdet2.api import on_cpu
 
@@ -39,3 +39,14 @@ def share_seed(original: Any, sampler: Any, *args: Any, **kwargs: Any) -> None:
     original(sampler, *args, **kwargs)
     if sampler.num_replicas == group.world_size():
         sampler.seed = group.from_rank(0, sampler.seed)
+
+
+@replaces(
+    "no-pauses",
+    ["mmcv.runner.epoch_based_runner:time", "mmdet.apis.test:time"],
+    LINE_2,
+    "On the CPU, drops the two seconds of sleep before every epoch and evaluation. Ranks meet at a barrier.",
+    local=True,
+)
+def without_pauses(time: Any) -> Overlay:
+    return Overlay(time, sleep=lambda seconds: None if on_cpu() else time.sleep(seconds))

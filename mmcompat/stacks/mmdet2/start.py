@@ -9,6 +9,7 @@ from typing import Any
 from mmcompat.patching import arguments, wraps
 from mmcompat.stacks import LINE_2, adapter
 from mmcompat.stacks.common import run
+from mmcompat.stacks.common.config import refuse_version_1
 from mmcompat.stacks.mmdet2.resuming import iterations_done
 
 _auto_resume_as_written: set[str] = set()  # config files
@@ -18,6 +19,7 @@ _awaited: list[Any] = []  # the config of a tool that has yet to build a dataset
 
 @wraps("validation", "mmdet.utils.setup_env:setup_multi_processes", LINE_2, _REASON)
 def note_config(original: Any, cfg: Any) -> None:
+    refuse_version_1(cfg)
     original(cfg)
     _awaited[:] = [cfg]
     if cfg.get("auto_resume"):  # tools/train.py is about to overwrite it with its flag

@@ -2,9 +2,37 @@
 
 from __future__ import annotations
 
+import types
 from typing import Any
 
 from mmcompat.patching import wraps
+from mmcompat.stacks import LINE_2
+
+
+class _Escaped(str):
+    """Formats as the inside of a quoted string."""
+
+    def __format__(self, specification: str) -> str:
+        return repr(f'"{str.__str__(self)}')[2:-1]
+
+
+def _escaped(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _escaped(value) for key, value in node.items()}
+    if type(node) in (list, tuple):
+        return type(node)(map(_escaped, node))
+    return _Escaped(node) if isinstance(node, str) else node
+
+
+@wraps(
+    "quotes-in-configs",
+    "mmcv.utils.config:Config.pretty_text",
+    LINE_2,
+    "A path with a quote or a backslash no longer breaks the dumped config.",
+)
+def dump_strings_as_text(original: Any, config: Any) -> str:
+    content = _escaped(config._cfg_dict.to_dict())
+    return str(original(types.SimpleNamespace(_cfg_dict=types.SimpleNamespace(to_dict=lambda: content))))
 
 
 @wraps(

@@ -51,3 +51,7 @@ def load(dataset: Any, index: int) -> Any:
 
 def pool(dataset: Any, index: int) -> Sequence[int]:
     return range(len(dataset))
+
+
+def keep_first(dataset: Any, count: int) -> None:
+    dataset.get_subset_(min(count, len(dataset)))

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from mmcompat.recipes import editing, rendering
-from mmcompat.recipes.plan import Data, Schedule
+from mmcompat.recipes.plan import Data, Duration, Schedule
 
 MODELS = {
     "solov2-light": "solov2/solov2-light_r18_fpn_ms-3x_coco.py",
@@ -60,7 +60,7 @@ def set_schedule(config: Any, schedule: Schedule) -> None:
     ]
     if config["train_dataloader"].get("sampler", {}).get("type") == "InfiniteSampler":
         config["train_dataloader"]["sampler"] = dict(type="DefaultSampler", shuffle=True)
-    config["log_processor"]["by_epoch"] = True
+    config.setdefault("log_processor", {})["by_epoch"] = True
     config["default_hooks"]["checkpoint"].update(by_epoch=True, interval=schedule.evaluate_every, max_keep_ckpts=2)
     config["default_hooks"]["logger"]["interval"] = schedule.log_every
 
@@ -81,3 +81,25 @@ def result_file_flags(prefix: str) -> list[str]:
 
 def default_test_flags(config: Any, given: list[str]) -> list[str]:
     return []
+
+
+def duration(config: Any) -> Duration:
+    loop, checkpoint = config["train_cfg"], config["default_hooks"].get("checkpoint") or {}
+    length = loop.get("max_epochs") or loop["max_iters"]
+    return Duration(length, bool(loop.get("max_epochs")), loop.get("val_interval", 1), checkpoint.get("interval", 1))
+
+
+def resume_flags() -> list[str]:
+    return ["--resume"]
+
+
+def write_only_to_work_dir(config: Any) -> None:
+    """And start afresh."""
+    if config.get("resume"):
+        config.update(resume=False, load_from=None)
+    config["default_hooks"]["checkpoint"] = dict(type="CheckpointHook")
+    if config.get("visualizer"):
+        config["visualizer"]["vis_backends"] = [dict(type="LocalVisBackend")]
+    for metric in editing.dicts_in(config.get("val_evaluator")):
+        if metric.get("outfile_prefix"):
+            metric.update(outfile_prefix=None, format_only=False)

@@ -7,7 +7,7 @@ from typing import Any
 from mmcompat.patching import wraps
 from mmcompat.stacks import LINE_3, adapter
 from mmcompat.stacks.common import run
-from mmcompat.stacks.common.config import adopt
+from mmcompat.stacks.common.config import adopt, refuse_version_1
 from mmcompat.stacks.common.datasets import is_a
 
 _KEPT = "`--resume` keeps `load_from` for a first run, which has nothing to resume."
@@ -72,6 +72,7 @@ def remember_load_from(original: Any, config: Any, name: str, value: Any) -> Non
 def compare_ranks(original: Any, runner: Any, env_cfg: Any) -> None:
     from mmcompat.stacks.common.same_job import require_same_job
 
+    refuse_version_1(runner.cfg)
     adopt(runner.cfg)  # the tool may have changed it since it was read
     original(runner, env_cfg)
     require_same_job(runner.cfg)

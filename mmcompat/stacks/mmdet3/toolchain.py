@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 from typing import Any, Iterator
 
@@ -42,6 +43,18 @@ def installed_path(original: Any, package: str) -> str:
     if folder is None:
         raise ModuleNotFoundError(f"{package} is not installed", name=package)
     return str(folder)
+
+
+@wraps(
+    "package-configs",
+    "mmengine.config.config:_get_external_cfg_path",
+    LINE_3,
+    "`_base_ = 'mmdet::...'` finds a file without first parsing every model index, which takes seconds.",
+    local=True,
+)
+def find_shipped_config(original: Any, package_path: str, cfg_file: str) -> str:
+    path = os.path.join(package_path, ".mim", "configs", cfg_file)
+    return path if os.path.isfile(path) else str(original(package_path, cfg_file))
 
 
 def _has_pkg_resources() -> bool:

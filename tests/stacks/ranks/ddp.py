@@ -1,6 +1,7 @@
 """Run on two ranks: the wrapper against one process, on mmdet's own model and batches."""
 
 import copy
+import os
 import sys
 
 import torch
@@ -12,6 +13,9 @@ from tests.support import LINE
 
 config = read_config(sys.argv[1])
 device = "cuda" if torch.cuda.is_available() else "cpu"
+if torch.cuda.device_count() == 1:
+    os.environ["LOCAL_RANK"] = "0"
+torch.backends.cudnn.allow_tf32 = False
 if LINE == 2:
     from mmcv.parallel import MMDataParallel
     from mmcv.runner import init_dist

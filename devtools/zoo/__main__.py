@@ -1,0 +1,89 @@
+"""Results are kept in work_dirs/zoo, so a second call goes on where the first stopped."""
+
+from __future__ import annotations
+
+import argparse
+import concurrent.futures
+import json
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+
+from devtools.zoo import families, shrinking, trial
+from mmcompat.recipes.shapes import draw_dataset
+from mmcompat.stacks import line
+
+_RESULTS = Path("work_dirs/zoo").resolve()
+
+
+def table() -> str:
+    """From both lines' results. A family's result is its worst config's."""
+    columns = []
+    for number in (2, 3):
+        by_family: dict[str, list[str]] = {}
+        for name, result in json.loads((_RESULTS / f"mmdet{number}.json").read_text()).items():
+            by_family.setdefault(name.partition("/")[0], []).append(result)
+        columns.append({family: _worst(results) for family, results in by_family.items()})
+    rows = [
+        f"| {family} | {columns[0].get(family, '')} | {columns[1].get(family, '')} |"
+        for family in sorted({*columns[0], *columns[1]})
+    ]
+    totals = []
+    for column in columns:
+        tried = [result for result in column.values() if not result.startswith("needs")]
+        totals.append(f"**{sum(result.startswith(trial.WORKS) for result in tried)} of {len(tried)}**")
+    head = [
+        "| Family | mmdet 2.28.2 | mmdet 3.3.0 |",
+        "|---|---|---|",
+        f"| **Needing no other package** | {totals[0]} | {totals[1]} |",
+    ]
+    return "\n".join(head + rows)
+
+
+def _worst(results: list[str]) -> str:
+    others = [result for result in results if result != trial.WORKS]
+    return (
+        others[0].replace("|", "/")
+        if others
+        else trial.WORKS + (f" ({len(results)} configs)" if len(results) > 1 else "")
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the configs whose 'family/file' matches")
+    parser.add_argument("--again", choices=["failed", "all"], help="repeat configs that have a result")
+    parser.add_argument("--jobs", type=int, default=1, help="configs at a time")
+    parser.add_argument("--stock", action="store_true", help="without mmcompat")
+    parser.add_argument("--table", action="store_true", help="print the table of docs/zoo.md, and run nothing")
+    args = parser.parse_args()
+    if args.table:
+        print(table())
+        return
+    warnings.simplefilter("ignore")
+    os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
+    folder = _RESULTS / (Path(sys.prefix).name + "-stock" * args.stock)
+    store = folder.with_name(f"{folder.name}.json")
+    results = json.loads(store.read_text()) if store.exists() else {}
+    data = draw_dataset(folder / "data", train_images=8, val_images=3, side=shrinking.SIDE)
+
+    def is_due(name: str) -> bool:
+        return (
+            name not in results or args.again == "all" or (args.again == "failed" and results[name].startswith("fails"))
+        )
+
+    chosen = [name for name in families.configs() if re.search(args.pattern, name)]
+    due = list(filter(is_due, chosen))
+    with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
+        for name, result in zip(due, pool.map(lambda name: trial.run(name, data, folder / name[:-3], args.stock), due)):
+            results[name] = result
+            store.write_text(json.dumps(results, indent=1, sort_keys=True))
+            print(f"{name:80} {result}", flush=True)
+    print(f"mmdet {line()}.x: {sum(results[name] == trial.WORKS for name in chosen)} of {len(chosen)} configs work")
+    sys.exit(any(results[name].startswith("fails") for name in chosen))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""A shipped config made small: its data, image size, RoI counts, schedule and initial weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from devtools.zoo import formats
+from mmcompat.recipes import editing
+from mmcompat.recipes.plan import Data, Schedule, Split
+from mmcompat.stacks import adapter, line
+
+SIDE = 128
+_COUNTS = dict(num=32, max_per_img=50, nms_pre=200)
+
+
+class NoData(Exception):
+    pass
+
+
+def shrink(config: Any, data: Data) -> None:
+    recipe, model = adapter("recipe"), config["model"]
+    datasets = [recipe.dataset_of(config, name) for name in ("train", "val", "test")]
+    recipe.point_at(config, data)
+    editing.set_num_classes(model, len(data.classes))
+    for name, node in zip(("train", "val", "test"), datasets):
+        for dataset in editing.leaf_datasets(node or []):
+            _in_its_own_format(config, dataset, getattr(data, name), data.classes)
+
+    if "SSD" not in repr(model):  # its anchors are made for one size
+        factor = SIDE / (editing.longest_side(datasets[1]) or SIDE)
+        editing.scale_images([datasets, model.get("data_preprocessor")], factor, SIDE)
+    for node in editing.dicts_in(config):
+        node.update({key: 1 for key in ("times",) if key in node})
+        if isinstance(node.get("init_cfg"), dict) and node["init_cfg"].get("type") == "Pretrained":
+            node["init_cfg"] = None
+        node.update(
+            {key: None for key in ("pretrained", "teacher_ckpt", "load_from") if isinstance(node.get(key), str)}
+        )
+        if isinstance(node.get("lr"), float):  # random weights do not stand a trained model's rate
+            node["lr"] = 1e-6
+    for node in editing.dicts_in(
+        [node.get(key) for node in editing.dicts_in(model) for key in ("train_cfg", "test_cfg")]
+    ):
+        node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
+    if model.get("type") == "YOLOX" and line() == 2:
+        model.update(input_size=(SIDE, SIDE), random_size_range=(4, 6))
+
+    sampler = config.get("train_dataloader", {}).get("sampler", {})
+    recipe.set_loaders(config, batch_size=2, workers=0)
+    if "source_ratio" in sampler:  # semi-supervised, and counted in iterations
+        sampler.update(batch_size=2, source_ratio=[1, 1])
+        config["train_cfg"].update(max_iters=2, val_interval=2)
+    else:
+        recipe.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
+    if line() == 2:
+        config["checkpoint_config"] = None
+    else:
+        config["default_hooks"]["checkpoint"] = None
+
+
+def _in_its_own_format(config: Any, dataset: Any, split: Split, classes: tuple[str, ...]) -> None:
+    kind = dataset.get("type", "")
+    if dataset.get("proposal_file"):
+        dataset["proposal_file"] = formats.proposals(split)
+    if kind in ("VOCDataset", "WIDERFaceDataset"):
+        dataset["ann_file"], root = formats.voc(split, classes)
+        prefix = {"sub_data_root" if kind == "VOCDataset" else "img": root}
+        dataset.update(dict(img_prefix=root) if line() == 2 else dict(data_prefix=prefix))
+    elif kind == "OpenImagesDataset":
+        dataset.update(formats.open_images(split, classes))
+    elif kind == "V3DetDataset":
+        dataset["label_file"] = formats.class_list(split, classes)
+    elif kind == "CrowdHumanDataset":
+        dataset.update(ann_file=formats.crowdhuman(split), metainfo=dict(classes=("person",)), data_root=split.images)
+        config["val_evaluator"]["ann_file"] = dataset["ann_file"]
+        editing.set_num_classes(config["model"], 1)
+    elif kind == "YouTubeVISDataset":
+        raise NoData("the script makes no video data")

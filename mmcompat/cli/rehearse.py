@@ -1,0 +1,120 @@
+"""Run the whole job in miniature, and estimate its time and memory.
+
+It validates the data, trains a few steps that include the largest batch it finds, evaluates, saves and resumes.
+All of that happens in a temporary folder, so the work_dir is not touched.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import datetime
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Iterator
+
+import psutil
+
+from mmcompat.cli.launch import launch, positive
+from mmcompat.recipes.plan import Duration, Schedule
+from mmcompat.stacks import adapter
+from mmcompat.stacks.common.installed import Draft, read_config
+
+EXAMPLE = "mmcompat rehearse my_config.py --nproc 4"
+_GIB = 2**30
+_USABLE_MEMORY = 0.8
+_FEWEST_STEPS_AN_EPOCH = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG")
+    parser.add_argument("--nproc", type=positive, metavar="N", help="ranks (default: one a GPU, or 1)")
+    parser.add_argument("--steps", type=positive, default=10, metavar="N", help="steps to time (default: 10)")
+    parser.set_defaults(nnodes=1, master_port=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    read_config(args.config)
+    recipe, draft = adapter("recipe"), Draft(args.config)
+    config, duration = draft.settings, recipe.duration(draft.settings)
+    draft.add_import("mmcompat.stacks.common.rehearsal")
+    config["rehearsal"] = dict(steps=args.steps)
+    recipe.write_only_to_work_dir(config)
+    with tempfile.TemporaryDirectory(prefix="mmcompat-rehearsal-") as scratch:
+        folder = Path(scratch)
+        for epochs, stage in ((1, "Validating, training, saving and evaluating"), (2, "Resuming")):
+            print(f"{stage} ...", flush=True)
+            # A long warm-up keeps these few steps as gentle as a real run's first.
+            recipe.set_schedule(config, Schedule(epochs, warmup_iterations=10**6, evaluate_every=1, log_every=1))
+            flags = [str(draft.write(folder / "rehearsal.py")), "--work-dir", str(folder / "run")]
+            with _output_to(folder / "output.txt"):
+                status = launch("train", flags + (recipe.resume_flags() if epochs == 2 else []), args)
+            if status:
+                output = (folder / "output.txt").read_text(errors="replace")
+                print(
+                    output[max(output.find("mmcompat: error:"), output.find("Traceback"), 0) :][-6000:], file=sys.stderr
+                )
+                return status
+        print(_summary(json.loads((folder / "run/rehearsal.json").read_text()), duration))
+    return 0
+
+
+@contextlib.contextmanager
+def _output_to(path: Path) -> Iterator[None]:
+    """The ranks' too, which inherit the descriptors."""
+    saved = [os.dup(stream) for stream in (1, 2)]
+    with open(path, "w") as file:
+        try:
+            for stream in (1, 2):
+                os.dup2(file.fileno(), stream)
+            yield
+        finally:
+            for stream, copy in zip((1, 2), saved):
+                os.dup2(copy, stream)
+                os.close(copy)
+
+
+def _summary(facts: dict[str, Any], duration: Duration) -> str:
+    from mmcompat.distributed.threads import own_cores
+
+    steps = duration.length * (facts["epoch_length"] if duration.in_epochs else 1)
+    evaluations, saves = (
+        duration.length // every if every > 0 else 1 for every in (duration.evaluate_every, duration.save_every)
+    )
+    evaluation = facts["evaluation"] * facts["val_images"] / max(1, facts["evaluated"])
+    seconds = facts["start"] + steps * facts["step"] + evaluations * evaluation + saves * facts["save"]
+    rows = {
+        "Peak memory a rank": f"{facts['peak'] / _GIB:.2f} GiB, and {facts['workers'] / _GIB:.2f} in its workers",
+        "Speed": f"{facts['ranks'] * facts['batch_size'] / facts['step']:.2f} images a second",
+        "Full schedule": f"about {datetime.timedelta(seconds=round(seconds))}, for {steps:,} steps",
+    }
+    if facts["gpu_peak"]:
+        rows["Peak GPU memory"] = f"{facts['gpu_peak'] / _GIB:.2f} GiB. Use one rank a GPU."
+    else:
+        # Ranks use cores better than threads do, for as long as memory and the dataset's size allow.
+        cores, by_data = own_cores(), facts["epoch_length"] * facts["ranks"] // _FEWEST_STEPS_AN_EPOCH
+        by_memory = int(_USABLE_MEMORY * _memory() / (facts["peak"] + facts["workers"]))
+        ranks = max(
+            count for count in range(1, max(1, min(cores, by_memory, by_data)) + 1) if cores % count <= cores // 8
+        )
+        rows["Recommended here"] = f"--nproc {ranks}, with {cores // ranks} threads a rank"
+        if ranks != facts["ranks"]:
+            rows["Recommended here"] += (
+                f". That makes a step {ranks * facts['batch_size']} images: scale the learning rate"
+            )
+    return "\n".join(
+        ["The job validates, trains, evaluates, saves and resumes.", *(f"  {k:20}{v}" for k, v in rows.items())]
+    )
+
+
+def _memory() -> int:
+    """What this job may have: the machine's, or its container's or Slurm's limit."""
+    limits = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if os.environ.get("SLURM_MEM_PER_NODE", "").isdigit():
+        limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) * 2**20 or limits[0])
+    return int(min(limits))

@@ -1,0 +1,44 @@
+"""An image size and a schedule that suit a dataset."""
+
+from __future__ import annotations
+
+import math
+import statistics
+
+from mmcompat.data.table import Table
+from mmcompat.recipes.plan import Schedule
+
+_SMALL_OBJECT = 24  # pixels that the smallest quarter of the objects should keep
+_SHORTEST_LONG_SIDE = 384
+_FEWEST_SAMPLES = 1400  # that a fine-tuning run should see
+_FEWEST_EPOCHS = 12
+
+
+def long_side(table: Table, stock: int) -> int:
+    """No larger than the objects need, than the images are, or than the stock config's."""
+    sides = {image["id"]: max(image["width"], image["height"], 1) for image in table.images}
+    boxes = [(row.get("bbox"), sides[row["image_id"]]) for row in table.instances]
+    shares = sorted(
+        math.sqrt(abs(box[2] * box[3])) / side for box, side in boxes if isinstance(box, list) and len(box) == 4
+    )
+    needed = _SMALL_OBJECT / max(shares[len(shares) // 4], 1e-3) if shares else stock
+    side = min(max(needed, _SHORTEST_LONG_SIDE), statistics.median(sides.values()), stock)
+    return max(128, round(side / 32) * 32)
+
+
+def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
+    epochs = epochs or max(_FEWEST_EPOCHS, math.ceil(_FEWEST_SAMPLES / images / 10) * 10)
+    steps = math.ceil(images / images_a_step)
+    return Schedule(
+        epochs,
+        warmup_iterations=max(2, min(500, epochs * steps // 15)),
+        evaluate_every=next(every for every in range(max(1, epochs // 4), 0, -1) if epochs % every == 0)
+        if images < 1000
+        else 1,
+        log_every=min(50, steps),
+    )
+
+
+def learning_rate(images_a_step: int) -> float:
+    """For AdamW, which forgives a small dataset more than SGD does. It grows with the root of the batch."""
+    return float(f"{2e-4 * math.sqrt(images_a_step):.1g}")

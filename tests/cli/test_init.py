@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import pytest
+
+from mmcompat import cli
+from mmcompat.recipes.editing import leaf_datasets
+from mmcompat.stacks import adapter
+from mmcompat.stacks.common.installed import read_config
+from tests.support import LINE, passes, python, recipe, tool
+
+# Where each split's annotations and images go.
+LAYOUTS = {
+    "roboflow": dict(train=("train/_annotations.coco.json", "train"), val=("valid/_annotations.coco.json", "valid")),
+    "cvat": dict(
+        train=("annotations/instances_Train.json", "images/Train"),
+        val=("annotations/instances_Validation.json", "images/Validation"),
+    ),
+    "coco": dict(
+        train=("annotations/instances_train2017.json", "train2017"),
+        val=("annotations/instances_val2017.json", "val2017"),
+    ),
+    "one file": dict(train=("annotations.json", "JPEGImages")),
+}
+
+
+def export(folder, shapes, layout, rename=None):
+    for role, (annotations, images) in layout.items():
+        split = getattr(shapes, role)
+        shutil.copytree(split.images, folder / images)
+        with open(split.annotations) as file:
+            coco = json.load(file)
+        coco["categories"][0]["name"] = rename or "circle"
+        (folder / annotations).parent.mkdir(exist_ok=True)
+        (folder / annotations).write_text(json.dumps(coco))
+    (folder / "labelme.json").write_text('{"shapes": []}')
+    return folder
+
+
+def init(*arguments):
+    return cli.main(["init", *map(str, arguments)])
+
+
+def images_of(config, name):
+    plan = next(plan for plan in adapter("splits").of_config(config) if plan.name == name)
+    return {sample.image for sample in adapter("dataset_view").samples(plan.build())}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_finds_the_splits_and_leaves_the_folder_alone(name, shapes, tmp_path):
+    folder = export(tmp_path / "export", shapes, LAYOUTS[name])
+    before = sorted(folder.rglob("*"))
+    assert init(folder, "-o", tmp_path / "config.py") == 0
+    config = read_config(tmp_path / "config.py")
+    train, val = images_of(config, "train"), images_of(config, "val")
+    assert (len(train), len(val)) == ((6, 2) if name == "one file" else (8, 3)) and not train & val
+    assert sorted(folder.rglob("*")) == before
+    assert init(folder, "-o", tmp_path / "config.py") == 2
+
+
+def test_asks_where_the_layout_is_ambiguous(shapes, tmp_path, capsys):
+    folder = export(tmp_path / "export", shapes, LAYOUTS["one file"])
+    shutil.copy(folder / "annotations.json", folder / "older.json")
+    assert init(folder, "-o", tmp_path / "config.py") == 2 and "--train FILE" in capsys.readouterr().err
+    assert init(folder, "-o", tmp_path / "config.py", "--train", folder / "older.json", "--model", "detectors") == 0
+    assert read_config(tmp_path / "config.py").model.neck.rfp_backbone.pretrained.startswith("hf://")
+
+
+def test_names_and_paths_stay_text_through_training(shapes, tmp_path):
+    name = 'it\'s "{{ fileDirname }}" \\ {{_base_.x}}'
+    folder = export(tmp_path / "o'clock {{$HOME:x}}", shapes, LAYOUTS["coco"], rename=name)
+    assert init(folder, "-o", tmp_path / "config.py", "--weights", "none", "--epochs", 1) == 0
+    (dataset,) = leaf_datasets(recipe.dataset_of(read_config(tmp_path / "config.py"), "train"))
+    assert (dataset if LINE == 2 else dataset["metainfo"])["classes"][0] == name
+    passes(tool("train", tmp_path / "config.py", "--work-dir", tmp_path / "run"))
+
+
+def test_rehearsal_reports_and_leaves_no_work_dir(trained, tmp_path):
+    output = passes(
+        python("-m", "mmcompat", "rehearse", trained / "config.py", "--nproc", 2, "--steps", 3, cwd=tmp_path)
+    )
+    assert all(words in output for words in ("Peak memory a rank", "for 4 steps", "--nproc"))
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,95 @@
+"""Run by scripts/gpu-tests. They skip without a GPU."""
+
+import pytest
+import torch
+from mmcv import ops
+
+from mmcompat.checkpoints.loading import load
+from tests import support
+from tests.ops import test_deform_conv, test_nms, test_roi_align
+from tests.ops.oracle import assert_same_with_gradients
+from tests.ops.test_rare_ops import DIFFERENTIABLE
+from tests.support import LINE, eval_flags, passes, python, resume_flags, scores, tiny, torchrun
+
+pytestmark = pytest.mark.gpu
+
+
+def agrees_with_the_cpu(function, *tensors):
+    torch.backends.cudnn.allow_tf32 = False
+    assert_same_with_gradients(
+        lambda *given: function(*(t.cuda() for t in given)).cpu(), function, *tensors, tolerance=1e-3
+    )
+
+
+def mmcompat(*arguments):
+    return passes(python("-m", "mmcompat", *arguments))
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_common_ops(seed):
+    (image, offset, mask, weight, bias), options = test_deform_conv.random_case(seed, fractional=True)
+    agrees_with_the_cpu(lambda *given: ops.deform_conv2d(*given, *options, False, 1), image, offset, weight)
+    agrees_with_the_cpu(lambda *given: ops.modulated_deform_conv2d(*given, *options), image, offset, mask, weight, bias)
+    features, rois, *options, aligned = test_roi_align.random_case(seed)
+    agrees_with_the_cpu(lambda x: ops.roi_align(x, rois.to(x), *options, "avg", aligned), features)
+    boxes, scores = test_nms.random_boxes(seed)
+    for nms in (ops.nms, ops.soft_nms):
+        assert torch.equal(nms(boxes.cuda(), scores.cuda(), 0.5)[1].cpu(), nms(boxes, scores, 0.5)[1])
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_rare_ops(name):
+    function, shapes = DIFFERENTIABLE[name]
+    tensors = [torch.randn(shape) for shape in shapes]
+    if name == "masked_conv":  # mmcv's own has no gradient
+        torch.testing.assert_close(
+            function(*(t.cuda() for t in tensors)).cpu(), function(*tensors), rtol=1e-3, atol=1e-3
+        )
+    else:
+        agrees_with_the_cpu(function, *tensors)
+
+
+def test_deformable_attention():
+    from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction as Attention
+
+    def attend(value, where, weights):
+        sizes, starts = torch.tensor([[2, 3]], device=value.device), torch.tensor([0], device=value.device)
+        return Attention.apply(value, sizes, starts, where, weights, 1)
+
+    agrees_with_the_cpu(attend, torch.randn(1, 6, 2, 4), torch.rand(1, 3, 2, 1, 2, 2), torch.rand(1, 3, 2, 1, 2))
+
+
+def test_wrapper_under_torchrun(shapes, tmp_path):
+    """Two ranks share one GPU over Gloo where there is no second."""
+    backend, config = "nccl" if torch.cuda.device_count() > 1 else "gloo", tiny(shapes).write(tmp_path / "c.py")
+    passes(torchrun("-m", "tests.stacks.ranks.ddp", config, backend, cwd=support.ROOT))
+
+
+@pytest.mark.parametrize("model", ["solov2", "detectors"])
+def test_short_run_over_nccl(model, shapes, torch_home, tmp_path):
+    config = support.stock(model, shapes).write(tmp_path / "c.py")
+    flags = [
+        "--launcher",
+        "pytorch",
+        "--work-dir",
+        tmp_path,
+        "--cfg-options",
+        f"{'runner' if LINE == 2 else 'train_cfg'}.max_epochs=1",
+    ]
+    assert "Evaluating " in passes(
+        torchrun(support.shipped("tools", "train.py"), config, *flags, ranks=1, env=dict(TORCH_HOME=torch_home))
+    )
+
+
+def test_amp_and_moving_between_gpu_and_cpu(shapes, tmp_path):
+    draft = tiny(shapes)
+    draft.settings.update(dict(fp16=dict(loss_scale="dynamic")) if LINE == 2 else {})
+    flags = ["--work-dir", tmp_path, "--nproc", 1]
+    assert "mixed precision" not in mmcompat(
+        "train", draft.write(tmp_path / "gpu.py"), *flags, *(["--amp"] if LINE == 3 else [])
+    )
+    draft = tiny(shapes, epochs=2)
+    draft.settings["mmcompat_cfg"] = dict(device="cpu")
+    assert "compute threads" in mmcompat("train", draft.write(tmp_path / "cpu.py"), *flags, *resume_flags())
+    assert load(tmp_path / "epoch_2.pth")["meta"]["epoch"] == 2
+    assert scores(mmcompat("test", tmp_path / "gpu.py", tmp_path / "epoch_2.pth", *flags, *eval_flags("segm")))
