@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Iterable, Sequence
 
@@ -12,7 +11,7 @@ from mmcompat.findings import CODES
 from mmcompat.settings import Settings
 
 DOCS = Path(__file__).parent.parent / "docs"
-_GENERATED = re.compile(r"(<!-- generated -->\n).*?(<!-- end -->)", re.DOTALL)
+_START = "<!-- generated -->\n"
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -49,12 +48,8 @@ def _patches() -> str:
 
 def current_pages() -> dict[Path, str]:
     tables = {"settings.md": _settings(), "findings.md": _findings(), "patches.md": _patches()}
-    return {
-        DOCS / name: _GENERATED.sub(
-            lambda found, table=table: found[1] + table + found[2], (DOCS / name).read_text("utf-8")
-        )  # type: ignore[misc]
-        for name, table in tables.items()
-    }
+    pages = {DOCS / name: (DOCS / name).read_text("utf-8").partition(_START)[0] for name in tables}
+    return {path: text + _START + tables[path.name] for path, text in pages.items()}
 
 
 if __name__ == "__main__":

@@ -74,7 +74,5 @@ def measure(rounds: int) -> Iterator[Row]:
         yield from _rows(
             f"RoIAlign, {count} of {bins} x {bins}", rounds, [_with_backward(way, features) for way in ways]
         )
-    yield Row(
-        "NMS, 2,000 boxes",
-        *alternately(rounds, lambda: _ext.nms(boxes, scores, 0.7, 0), lambda: ops.nms(boxes, scores, 0.7)),
-    )
+    times = alternately(rounds, lambda: _ext.nms(boxes, scores, 0.7, 0), lambda: ops.nms(boxes, scores, 0.7))
+    yield Row("NMS, 2,000 boxes", times[0], times[1])

@@ -31,6 +31,8 @@ _SMALL_BACKBONE = re.compile(r"r18|r50|tiny|nano|mobile|[-_]t[-_]|400MF|w18|s50"
 # What a config names, and the package that this needs.
 _PACKAGES = {
     "Panoptic(Dataset|Metric)": "panopticapi",
+    "(PAA|LAD)Head": "sklearn",
+    "BoxInstDataPreprocessor": "skimage",
     "LVIS": "lvis",
     "'Albu'": "albumentations",
     "InstaBoost": "instaboostfast",

@@ -8,6 +8,7 @@ from devtools.zoo import formats
 from mmcompat.recipes import editing
 from mmcompat.recipes.plan import Data, Schedule, Split
 from mmcompat.stacks import adapter, line
+from mmcompat.stacks.common.installed import Draft
 
 SIDE = 128
 _COUNTS = dict(num=32, max_per_img=50, nms_pre=200)
@@ -31,7 +32,7 @@ def shrink(config: Any, data: Data) -> None:
         editing.scale_images([datasets, model.get("data_preprocessor")], factor, SIDE)
     for node in editing.dicts_in(config):
         node.update({key: 1 for key in ("times",) if key in node})
-        if isinstance(node.get("init_cfg"), dict) and node["init_cfg"].get("type") == "Pretrained":
+        if isinstance(node.get("init_cfg"), dict) and "checkpoint" in node["init_cfg"]:
             node["init_cfg"] = None
         node.update(
             {key: None for key in ("pretrained", "teacher_ckpt", "load_from") if isinstance(node.get(key), str)}
@@ -42,6 +43,13 @@ def shrink(config: Any, data: Data) -> None:
         [node.get(key) for node in editing.dicts_in(model) for key in ("train_cfg", "test_cfg")]
     ):
         node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
+    if model.get("type") == "DINO":  # its queries are picked from the image's pixels
+        model["num_queries"] = 100
+    if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
+        teacher = Draft(model["teacher_config"].replace("configs/", "")).settings["model"]
+        editing.set_num_classes(teacher, len(data.classes))
+        editing.set_backbone_weights(teacher, None)
+        model["teacher_config"] = dict(model=teacher)
     if model.get("type") == "YOLOX" and line() == 2:
         model.update(input_size=(SIDE, SIDE), random_size_range=(4, 6))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from mmcompat.errors import UserError
 
@@ -19,7 +20,9 @@ def download(name: str) -> str:
         import huggingface_hub
     except ImportError:
         raise UserError(f"{name} needs the hub's client: pip install huggingface_hub") from None
-    wanted = dict(repo_id=parts["model"], filename=parts["file"] or "model.safetensors", revision=parts["revision"])
+    wanted: dict[str, Any] = dict(
+        repo_id=parts["model"], filename=parts["file"] or "model.safetensors", revision=parts["revision"]
+    )
     cached = huggingface_hub.try_to_load_from_cache(**wanted)
     try:
         return cached if isinstance(cached, str) else str(huggingface_hub.hf_hub_download(**wanted))

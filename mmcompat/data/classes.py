@@ -30,7 +30,7 @@ def choose_classes(table: Table, classes: Sequence[str]) -> None:
     uses = collections.Counter(row["category_id"] for row in table.instances)
     matches = _matches(table, classes, uses)
     merged_into: dict[Any, Any] = {}
-    chosen = []
+    chosen: list[Row] = []
     for name, rows in zip(classes, matches):
         used = [row for row in rows if uses[row["id"]]]
         parents = {name_key(row.get("supercategory") or "") for row in used}

@@ -110,4 +110,4 @@ def convert_for_cpu(model: nn.Module) -> None:
     """In place, so that parameters, hooks and references to the layers stay."""
     for layer in model.modules():
         if type(layer).forward is nn.SyncBatchNorm.forward:  # mmcv has subclasses of its own
-            layer.__class__ = CpuSyncBatchNorm  # type: ignore[assignment]
+            layer.__class__ = CpuSyncBatchNorm

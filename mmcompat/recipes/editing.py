@@ -44,6 +44,13 @@ def annotation_files(dataset: Any) -> list[str]:
 def set_num_classes(model: Any, count: int) -> None:
     for _, head in class_heads(model):
         head["num_classes"] = count
+    # Mask2Former weighs each class's loss, and the background's last.
+    for node in dicts_in(model):
+        if "num_things_classes" in node and not node.get("num_stuff_classes"):
+            node["num_things_classes"] = count
+            weights = (node.get("loss_cls") or {}).get("class_weight")
+            if weights:
+                node["loss_cls"]["class_weight"] = [weights[0]] * count + weights[-1:]
 
 
 def set_backbone_weights(model: Any, checkpoint: str | None) -> None:

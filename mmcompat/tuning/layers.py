@@ -62,7 +62,7 @@ class Convolution(TunedForward):
 
     def _foldable_norm(self) -> Any:
         # Outside known code, a caller may want the convolution's own output.
-        norm = getattr(*self.norm) if self.norm and channels_last_is_safe.get() else None
+        norm: Any = getattr(*self.norm) if self.norm and channels_last_is_safe.get() else None
         is_tuned = isinstance(norm, _BatchNorm) and isinstance(vars(norm).get("forward"), Norm)
         return norm if is_tuned and not norm.training and norm.affine and norm.track_running_stats else None
 

@@ -71,7 +71,7 @@ def _scan(parts: Sequence[tuple[Subject, Sequence[Sample]]], team: Team) -> dict
         elif subject.map_reader:
             # One map's reading depends on the palettes of all.
             salt = cache.digest(subject.map_reader.colours, cache.stamps(s.map for s in subject.samples if s.map))
-            job = (functools.partial(inspection.inspect_map, reader=subject.map_reader), salt)  # type: ignore[assignment]
+            job = (functools.partial(inspection.inspect_map, reader=subject.map_reader), salt)
         else:
             continue
         jobs.update({("map", sample.map): job for sample in samples if sample.map})

@@ -39,7 +39,9 @@ def inspect_map(path: str, reader: MapReader) -> Facts:
     def facts(content: bytes, path: str) -> Facts:
         labels = reader.read(content, path, _decode)
         found = np.flatnonzero(np.bincount(labels.ravel())) if labels.dtype == np.uint8 else np.unique(labels)
-        return Facts("", "", *labels.shape[::-1], values=found.tolist(), converted=not is_plain_grey(content))
+        return Facts(
+            "", "", labels.shape[1], labels.shape[0], values=found.tolist(), converted=not is_plain_grey(content)
+        )
 
     return _inspect(path, facts)
 
@@ -48,7 +50,7 @@ def inspect_panoptic(path: str) -> Facts:
     def facts(content: bytes, path: str) -> Facts:
         pixels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"), np.int32)
         ids = pixels[..., 0] | pixels[..., 1] << 8 | pixels[..., 2] << 16
-        return Facts("", "", *ids.shape[::-1], values=np.unique(ids).tolist())
+        return Facts("", "", ids.shape[1], ids.shape[0], values=np.unique(ids).tolist())
 
     return _inspect(path, facts)
 
@@ -104,7 +106,7 @@ def _image_facts(content: bytes, path: str) -> Facts:
     except OSError:
         if not _lacks_only_its_end_marker(content):
             raise
-    orientation = image.getexif().get(EXIF_ORIENTATION)
+    orientation = image.getexif().get(EXIF_ORIENTATION, 1)
     return Facts("", "", *size, orientation if orientation in range(1, 9) else 1, digest)
 
 

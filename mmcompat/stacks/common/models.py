@@ -1,4 +1,4 @@
-"""Checks made as a model is built."""
+"""Checks made as a model is built, and faults of single models."""
 
 from __future__ import annotations
 
@@ -33,12 +33,38 @@ def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
     "detectors-from-scratch",
     "mmdet.models.backbones.detectors_resnet:DetectoRS_ResNet.init_weights",
     BOTH_LINES,
-    "Without pretrained weights, SAC's and RFP's added layers start at zero, where random ones soon give NaN.",
+    "Without pretrained weights, SAC's and RFP's added layers start at zero and ConvAWS keeps its weights' scale. "
+    "Stock's start soon gives NaN.",
 )
 def start_additions_at_zero(original: Any, backbone: Any) -> None:
     original(backbone)
     for part in backbone.modules() if backbone.pretrained is None else ():
         if type(part).__name__ == "SAConv2d":
             part.init_weights()
+        if hasattr(part, "weight_gamma"):  # as ConvAWS does when it loads plain weights
+            part.weight_gamma.copy_(part.weight.detach().flatten(1).std(1).view_as(part.weight_gamma))
         for parameter in part.rfp_conv.parameters() if hasattr(part, "rfp_conv") else ():
             parameter.data.zero_()
+
+
+@wraps(
+    "paste-outside",
+    "mmdet.models.roi_heads.mask_heads.fcn_mask_head:_do_paste_mask",
+    BOTH_LINES,
+    "A predicted box that lies outside the image does not crash mask pasting on the CPU.",
+)
+def paste_anywhere(original: Any, masks: Any, boxes: Any, img_h: int, img_w: int, skip_empty: bool = True) -> Any:
+    if skip_empty:  # the CPU's short cut, which needs the boxes' hull to meet the image
+        (left, top), (right, bottom) = boxes[:, :2].amin(0).tolist(), boxes[:, 2:4].amax(0).tolist()
+        skip_empty = max(left, 0) <= min(right, img_w) and max(top, 0) <= min(bottom, img_h)
+    return original(masks, boxes, img_h, img_w, skip_empty)
+
+
+@wraps(
+    "cascade-rpn",
+    "mmdet.models.dense_heads.cascade_rpn_head:CascadeRPNHead.__init__",
+    LINE_3,
+    "`num_classes`, which a shipped config leaves out, defaults to its only allowed value.",
+)
+def one_class(original: Any, head: Any, num_classes: int = 1, *args: Any, **kwargs: Any) -> None:
+    original(head, num_classes, *args, **kwargs)

@@ -67,7 +67,7 @@ def _route(module: str, function: str, compiled: Any) -> Callable[..., Any]:
     def routed(*args: Any, **kwargs: Any) -> Any:
         import torch
 
-        tensor = args[0] if args else kwargs.get("input", kwargs.get("features"))
+        tensor = args[0] if args else kwargs["input" if "input" in kwargs else "features"]
         if has_compiled_ops() and (tensor.device.type != "cpu" or torch.onnx.is_in_onnx_export()):
             return compiled(*args, **kwargs)
         return getattr(importlib.import_module(f"mmcompat.ops.{module}"), function)(*args, **kwargs)

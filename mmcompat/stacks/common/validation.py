@@ -120,7 +120,8 @@ def _check(
     plans: Sequence[SplitPlan], model: Any, team: Team, tables: dict[int, Table]
 ) -> tuple[Report, list[str] | None]:
     """The report, and the files that it rests on where all are known."""
-    built, subjects, entries = [], [], []
+    built, subjects = [], []
+    entries: list[Entry] = []
     for plan in plans:
         try:
             with config_mistakes():

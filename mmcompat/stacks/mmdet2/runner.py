@@ -15,6 +15,7 @@ from mmcompat.stacks.mmdet2.api import on_cpu
         "mmdet.apis.train:init_random_seed",
         "mmdet.core.utils.dist_utils:sync_random_seed",
         "mmdet.core.utils.dist_utils:obj2tensor",
+        "mmdet.core.anchor.point_generator:MlvlPointGenerator.valid_flags",
         "mmdet.core.hook.sync_random_size_hook:SyncRandomSizeHook.__init__",
     ],
     LINE_2,
