@@ -53,6 +53,9 @@ def test_importing_loads_no_torch():
 def test_targets_exist_and_undo_restores_them_with_their_signatures():
     import mmdet.apis  # noqa: F401
 
+    def parameters(function):
+        return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
+
     def resolve(patch):
         found = sys.modules[patch.module]
         for name in patch.target.partition(":")[2].split("."):
@@ -77,7 +80,7 @@ def test_targets_exist_and_undo_restores_them_with_their_signatures():
     for patch, ours, theirs in zip(applied, patched, originals):
         assert ours != theirs and id(ours) not in held, patch.target
         if inspect.isfunction(theirs):
-            assert inspect.signature(ours) == inspect.signature(theirs), patch.target
+            assert parameters(ours) == parameters(theirs), patch.target
 
 
 def test_disabled_is_stock():

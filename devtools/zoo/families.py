@@ -25,7 +25,10 @@ _FIRST_CHOICE = {
     "mask2former": "r50.*coco\\.py",
     "pascal_voc": "faster.*r50_fpn_1x_voc0712\\.py",
     "pisa": "faster.*r50",
+    "qdtrack": "mot17",
     "simple_copy_paste": "90k.*coco",
+    "sort": "^sort",
+    "strongsort": "^strongsort",
 }
 _SMALL_BACKBONE = re.compile(r"r18|r50|tiny|nano|mobile|[-_]t[-_]|400MF|w18|s50")
 # What a config names, and the package that this needs.
@@ -38,6 +41,7 @@ _PACKAGES = {
     "InstaBoost": "instaboostfast",
     r"mmcls\.": "mmcls",
     r"mmpretrain\.": "mmpretrain",
+    "TIMMBackbone": "timm",
     "BertModel": "transformers",
     "MOTChallengeMetric": "trackeval",
     "CityScapesMetric": "cityscapesscripts",

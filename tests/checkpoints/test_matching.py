@@ -28,9 +28,7 @@ DETECTOR = {**under("backbone.", RESNET), "head.weight": torch.zeros(3, 4)}
 def test_one_right_reading(checkpoint):
     match = mmcompat.match_weights(DETECTOR, checkpoint)
     assert (match.missing, match.unused, match.other_shape) == (["head.weight"], [], {})
-    assert all(
-        (match.state_dict[f"backbone.{key}"] == value.numpy()).__array__().all() for key, value in RESNET.items()
-    )
+    assert all(torch.as_tensor(match.state_dict[f"backbone.{key}"]).equal(value) for key, value in RESNET.items())
 
 
 ONEFORMER = {"stem.conv1.weight": torch.zeros(64), "res5.0.conv1.norm.bias": torch.zeros(8)}

@@ -13,7 +13,7 @@ def extractor(size, strides=(4, 8, 16, 32)):
 def targets(threshold):
     return dict(
         assigner=dict(type="MaxIoUAssigner", pos_iou_thr=threshold, neg_iou_thr=threshold),
-        sampler=dict(type="RandomSampler", num=16, pos_fraction=0.25),
+        sampler=dict(type="RandomSampler", num=16, pos_fraction=0.25, add_gt_as_proposals=False),
         pos_weight=-1,
     )
 

@@ -1,8 +1,10 @@
 """A hook that configs import, to make something happen at a given iteration."""
 
+import multiprocessing
 import os
 import resource
 import signal
+import time
 
 from mmcompat.distributed import group
 from mmcompat.stacks import line
@@ -27,6 +29,13 @@ class Fault(Hook):
         elif self.what == "full disk":
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        elif self.what == "end a child":
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
+            child.start()
+            time.sleep(1)
+            child.terminate()
+            child.join()
+            assert child.exitcode == -signal.SIGTERM
         elif self.what == "signal the launcher":
             os.kill(os.getppid(), signal.SIGTERM)
             signal.sigtimedwait({signal.SIGUSR1}, 1)

@@ -30,7 +30,6 @@ def unbroken(shapes, tmp_path_factory):
     recipe.set_loaders(draft.settings, 2, workers=1)
     draft.settings["model"]["backbone"]["norm_cfg"] = dict(type="SyncBN")
     if LINE == 2:
-        draft.settings["data"]["train_dataloader"] = dict(persistent_workers=True)
         draft.settings["custom_hooks"] = [dict(type="ExpMomentumEMAHook", momentum=0.1, priority=49)]
         draft.settings["checkpoint_config"]["interval"] = 1
     else:
@@ -96,6 +95,11 @@ def test_a_stalled_peer_is_reported(trained, tmp_path):
     config = variant(trained / "config.py", tmp_path / "c.py", fault, mmcompat_cfg=dict(peer_timeout=8))
     run = tool("train", config, "--work-dir", tmp_path, grace=0)
     assert run.statuses[0] == 1 and "8 s (mmcompat_cfg's peer_timeout)" in run.output, run.output[-3000:]
+
+
+def test_a_metrics_pool_can_end_its_workers(trained, tmp_path):
+    config = variant(trained / "config.py", tmp_path / "c.py", dict(what="end a child", iteration=1))
+    passes(tool("train", config, "--work-dir", tmp_path))
 
 
 def test_a_batch_without_instances_does_not_break_ddp(shapes, tmp_path):

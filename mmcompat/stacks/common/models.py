@@ -64,7 +64,9 @@ def paste_anywhere(original: Any, masks: Any, boxes: Any, img_h: int, img_w: int
     "cascade-rpn",
     "mmdet.models.dense_heads.cascade_rpn_head:CascadeRPNHead.__init__",
     LINE_3,
-    "`num_classes`, which a shipped config leaves out, defaults to its only allowed value.",
+    "The shipped RPN config works, which lacks `num_classes` and still has 2.x's `sampling`.",
 )
-def one_class(original: Any, head: Any, num_classes: int = 1, *args: Any, **kwargs: Any) -> None:
+def accept_shipped_config(original: Any, head: Any, num_classes: int = 1, *args: Any, **kwargs: Any) -> None:
+    for stage in kwargs.get("stages", ()):
+        stage.pop("sampling", None)  # 3.x samples wherever the stage has a sampler
     original(head, num_classes, *args, **kwargs)

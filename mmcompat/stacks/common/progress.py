@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
+from multiprocessing.util import register_after_fork
 from typing import Any
 
 from mmcompat.distributed import job
@@ -35,6 +36,7 @@ def start_step(runner: Any) -> None:
         reseed(run.current.seed, "step", runner.iter)
         if not _former_handler and threading.current_thread() is threading.main_thread():
             job.note("training")
+            _asked_to_stop.clear()
             _former_handler.append(signal.signal(signal.SIGTERM, lambda *_: _asked_to_stop.set()))
 
 
@@ -66,7 +68,10 @@ def end_epoch(runner: Any) -> None:
 
 
 @on("after_run")
-def release_signal(runner: Any) -> None:
+def release_signal(_: Any) -> None:
     if _former_handler:
         signal.signal(signal.SIGTERM, _former_handler.pop() or signal.SIG_DFL)
-        _asked_to_stop.clear()
+
+
+# A pool, such as VOC's metric forks, ends its workers with SIGTERM and then waits for them.
+register_after_fork(_asked_to_stop, release_signal)

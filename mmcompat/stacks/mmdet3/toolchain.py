@@ -57,5 +57,17 @@ def find_shipped_config(original: Any, package_path: str, cfg_file: str) -> str:
     return path if os.path.isfile(path) else str(original(package_path, cfg_file))
 
 
+@wraps(
+    "package-configs",
+    "mmengine.config.config:_get_package_and_cfg_path",
+    LINE_3,
+    "`_base_ = 'mmdet::...'` accepts the folders `gn+ws` and `legacy_1.x`.",
+    local=True,
+)
+def accept_any_folder(original: Any, cfg_path: str) -> tuple[str, str]:
+    scope, _, path = cfg_path.partition("::")
+    return original(f"{scope}::folder/file")[0], path
+
+
 def _has_pkg_resources() -> bool:
     return importlib.util.find_spec("pkg_resources") is not None
