@@ -42,7 +42,8 @@ def shrink(config: Any, data: Data) -> None:
     for node in editing.dicts_in(
         [node.get(key) for node in editing.dicts_in(model) for key in ("train_cfg", "test_cfg")]
     ):
-        node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
+        if "num_proposals" not in repr(model):  # learnt proposals, which these counts must equal
+            node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
     if model.get("type") == "DINO":  # its queries are picked from the image's pixels
         model["num_queries"] = 100
     if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
@@ -58,8 +59,10 @@ def shrink(config: Any, data: Data) -> None:
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations
         sampler.update(batch_size=2, source_ratio=[1, 1])
         config["train_cfg"].update(max_iters=2, val_interval=2)
+        config["default_hooks"]["logger"]["interval"] = 1
     else:
         recipe.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
+    recipe.write_only_to_work_dir(config)
     if line() == 2:
         config["checkpoint_config"] = None
     else:

@@ -50,3 +50,19 @@ def test_an_op_that_cannot_run_is_named():
 
     with pytest.raises(UserError, match="border_align needs a GPU"):
         require_ops(torch.nn.Sequential(ops.BorderAlign(2)), on_cpu=True)
+
+
+def test_a_mask_is_pasted_for_a_box_outside_the_image():
+    from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
+
+    pasted, _ = _do_paste_mask(torch.ones(1, 1, 4, 4), torch.tensor([[50.0, 50, 60, 60]]), 20, 20)
+    assert pasted.sum() == 0
+
+
+def test_detectors_from_random_weights_has_steady_activations():
+    from mmdet.models.backbones import DetectoRS_ResNet
+
+    backbone = DetectoRS_ResNet(depth=50, base_channels=16, conv_cfg=dict(type="ConvAWS"))
+    backbone.init_weights()
+    backbone.eval()
+    assert backbone(torch.randn(1, 3, 64, 64))[-1].std() < 10

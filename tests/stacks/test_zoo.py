@@ -9,7 +9,7 @@ from devtools.zoo import families, trial
 from tests.support import LINE, fresh, only_line_3
 
 
-@pytest.mark.parametrize("pattern", ["guided_anchoring/", "dcnv2/.*mdpool", "yolox/", "pascal_voc/"])
+@pytest.mark.parametrize("pattern", ["guided_anchoring/", "dcnv2/.*mdpool", "yolox/", "pascal_voc/", "cityscapes/"])
 def test_family(pattern, shapes, tmp_path):
     name = next(name for name in families.configs() if re.match(pattern, name))
     assert trial.run(name, shapes, tmp_path) == trial.WORKS, (tmp_path / "output.txt").read_text()[-3000:]

@@ -9,7 +9,7 @@ from mmcompat.data.faults import disarm
 from mmcompat.data.paths import Folder, map_name
 from mmcompat.data.table import Table
 from mmcompat.patching import replaces, wraps
-from mmcompat.stacks import BOTH_LINES, adapter
+from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3, adapter
 from mmcompat.stacks.common.datasets import Layout, announce, current_build, is_a, is_parsed_by_mmdet
 
 _INDEX = "mmdet.datasets.api_wrappers.coco_api:COCO"
@@ -81,17 +81,12 @@ def load_categories(original: Any, index: Any, ids: Any = ()) -> Any:
     return original(index, [ids] if isinstance(ids, str) else ids)
 
 
-@replaces(
-    "classwise-order",
-    [
-        "mmdet.datasets.coco:COCOeval",
-        "mmdet.evaluation.metrics.coco_metric:COCOeval",
-        "mmdet.evaluation.metrics.coco_metric:COCOevalMP",
-    ],
-    BOTH_LINES,
-    "pycocotools sorts categories by id, which would print each class's AP under another's name.",
-    local=True,
-)
+_SORTED = "pycocotools sorts categories by id, which would print each class's AP under another's name."
+_METRIC = "mmdet.evaluation.metrics.coco_metric"
+
+
+@replaces("classwise-order", "mmdet.datasets.coco:COCOeval", LINE_2, _SORTED, local=True)
+@replaces("classwise-order", [f"{_METRIC}:COCOeval", f"{_METRIC}:COCOevalMP"], LINE_3, _SORTED, local=True)
 def keep_label_order(evaluation: Any) -> type:
     class InLabelOrder(evaluation):
         def evaluate(self) -> None:

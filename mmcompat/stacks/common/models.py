@@ -70,3 +70,14 @@ def accept_shipped_config(original: Any, head: Any, num_classes: int = 1, *args:
     for stage in kwargs.get("stages", ()):
         stage.pop("sampling", None)  # 3.x samples wherever the stage has a sampler
     original(head, num_classes, *args, **kwargs)
+
+
+@wraps(
+    "ssd-predict",
+    "mmdet.models.dense_heads.ssd_head:SSDHead.__init__",
+    ["mmdet>=3.2,<=3.3.0"],
+    "SSD can predict, which asks for a `loss_cls` that its head lacks.",
+)
+def give_loss_attribute(original: Any, head: Any, *args: Any, **kwargs: Any) -> None:
+    original(head, *args, **kwargs)
+    head.loss_cls = getattr(head, "loss_cls", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any
 
 from mmcompat.data.table import Unreadable
@@ -15,13 +16,17 @@ from mmcompat.stacks.common.datasets import Build, announce, building, reading
 _DATASET = "mmdet.datasets.custom:CustomDataset"
 _PANOPTIC = "mmdet.datasets.coco_panoptic:CocoPanopticDataset"
 _MAP_NAMES = "A map is found whatever its image's extension."
+# Cityscapes scores through a second dataset, which it builds with COCO's classes.
+_classes_being_scored: ContextVar[Any] = ContextVar("classes_being_scored", default=None)
 
 
 @wraps("dataset-build", f"{_DATASET}.__init__", LINE_2, "Reports a dataset's repairs, and stops at its faults.")
 def build(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
-    pipeline = arguments(original, dataset, *args, **kwargs).arguments["pipeline"]
-    with building(dataset, any(step.get("with_mask") for step in dicts_in(pipeline))):
-        original(dataset, *args, **kwargs)
+    call = arguments(original, dataset, *args, **kwargs)
+    if call.arguments["classes"] is None:
+        call.arguments["classes"] = _classes_being_scored.get()
+    with building(dataset, any(step.get("with_mask") for step in dicts_in(call.arguments["pipeline"]))):
+        original(*call.args, **call.kwargs)
 
 
 @replaces("collate", "mmdet.datasets.builder:collate", LINE_2, "Loaders use `mmcompat.collate`.", local=True)
@@ -48,10 +53,19 @@ def name_panoptic_maps(original: Any, dataset: Any, ann_file: str) -> Any:
     return infos
 
 
-@wraps("coco-metric", f"{_PANOPTIC}.evaluate", LINE_2, "Evaluation sees the repaired data that training sees.")
-def evaluate_on_repaired(original: Any, *args: Any, **kwargs: Any) -> Any:
-    with reading(Build()):
-        return original(*args, **kwargs)
+@wraps(
+    "coco-metric",
+    [f"{_PANOPTIC}.evaluate", "mmdet.datasets.cityscapes:CityscapesDataset.evaluate"],
+    LINE_2,
+    "Evaluation sees the repaired data that training sees.",
+)
+def evaluate_on_repaired(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _classes_being_scored.set(dataset.CLASSES)
+    try:
+        with reading(Build()):
+            return original(dataset, *args, **kwargs)
+    finally:
+        _classes_being_scored.reset(token)
 
 
 @wraps("proposals", f"{_DATASET}.load_proposals", LINE_2, "Every image must have its precomputed proposals.")

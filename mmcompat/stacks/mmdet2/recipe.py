@@ -48,7 +48,7 @@ def set_schedule(config: Any, schedule: Schedule) -> None:
         config["total_epochs"] = schedule.epochs
     warmup = dict(warmup="linear", warmup_iters=schedule.warmup_iterations, warmup_ratio=0.01)
     config["lr_config"] = dict(policy="CosineAnnealing", by_epoch=False, min_lr_ratio=0.01, **warmup)
-    config["evaluation"].pop("dynamic_intervals", None)
+    config.setdefault("evaluation", {}).pop("dynamic_intervals", None)
     config["evaluation"]["interval"] = schedule.evaluate_every
     config["checkpoint_config"] = dict(interval=schedule.evaluate_every, max_keep_ckpts=2)
     config["log_config"]["interval"] = schedule.log_every

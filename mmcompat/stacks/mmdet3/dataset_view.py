@@ -54,4 +54,5 @@ def pool(dataset: Any, index: int) -> Sequence[int]:
 
 
 def keep_first(dataset: Any, count: int) -> None:
-    dataset.get_subset_(min(count, len(dataset)))
+    if count < len(dataset):
+        dataset.get_subset_(count)
