@@ -27,17 +27,13 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="PNG")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    rows, notes = [], []
+    rows = []
     print(table.HEADER)
     for part in args.only:
         with tempfile.TemporaryDirectory() as folder:
             for result in PARTS[part](Path(folder), args.rounds):
-                if isinstance(result, str):
-                    notes.append(f"- {result}")
-                else:
-                    rows.append(result)
-                    print(result, flush=True)
-    print("", *notes, sep="\n")
+                rows += [] if isinstance(result, str) else [result]
+                print(result, flush=True)
     if args.plot:
         table.plot([row for row in rows if "against" not in row.name], args.plot)
 

@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator
 
 import mmcompat
 from devtools.bench.table import Row, alternately
+from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common.installed import Draft
@@ -25,7 +26,9 @@ _PEAK = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxr
 def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     recipe = adapter("recipe")
     draft = Draft(recipe.MODELS["detectors"])
-    recipe.point_at(draft.settings, draw_dataset(folder, 100, 20, side=512))
+    data = draw_dataset(folder, 100, 20, side=512)
+    recipe.point_at(draft.settings, data)
+    editing.set_num_classes(draft.settings["model"], len(data.classes))
     config = adapter("api").config_class()(draft.settings)
     plans = adapter("splits").of_config(config)
 

@@ -73,7 +73,7 @@ def measure(folder: Path, title: str, rounds: int) -> Iterator[Row | str]:
     for worker in workers.values():
         worker.answer()
     answers: dict[str, dict[str, list[Any]]] = {}
-    for request, count in (("train", rounds + 1), ("gradients", 1), ("infer", rounds + 1)):
+    for request, count in (("train", rounds + 1), ("gradients", 1), ("infer", rounds)):
         answers[request] = {variant: [] for variant in workers}
         for _ in range(count):
             for variant, worker in workers.items():
@@ -82,7 +82,7 @@ def measure(folder: Path, title: str, rounds: int) -> Iterator[Row | str]:
         worker.close()
 
     def seconds(request: str, variant: str) -> list[float]:
-        return [answer["seconds"] for answer in answers[request][variant][1:]]  # the first warms up
+        return [answer["seconds"] for answer in answers[request][variant][-rounds:]]  # the first step warms up
 
     stock, gradient = answers["train"]["stock"][-1], np.fromfile(folder / "stock", np.float32)
     for variant in list(workers)[1:]:

@@ -53,6 +53,8 @@ def fill(model: Any) -> None:
         elif name.endswith(("weight", "weight_diff")) and tensor.dim() > 1:
             is_small = any(word in name for word in ("diff", "context", "switch", "rfp_conv", "_cls", "_reg", "kernel"))
             tensor.normal_(0, tensor[0].numel() ** -0.5 * (0.1 if is_small else 1))
+        elif name.endswith("conv_cls.bias"):
+            tensor.fill_(-2.35)  # a few cells score above SOLOv2's threshold
         elif name.endswith("bias"):
             tensor.normal_(0, 0.7 if "offset" in name else 0.01)
         elif name.endswith("bn3.weight"):

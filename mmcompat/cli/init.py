@@ -30,15 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{role}", type=Path, metavar="FILE", help=f"the {role} split's annotations")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the images are")
     parser.add_argument("--nproc", type=positive, default=2, metavar="N", help="ranks that will train (default: 2)")
-    parser.add_argument(
-        "--batch-size", type=positive, metavar="N", help="images a rank (default: 1 for detectors, else 2)"
-    )
+    parser.add_argument("--batch-size", type=positive, metavar="N", help="images a rank (default: 1 or 2)")
     parser.add_argument("--epochs", type=positive, metavar="N", help="default: from the number of images")
     parser.add_argument("--weights", help="the backbone's: hf://OWNER/MODEL, a file, or none")
 
 
 def run(args: argparse.Namespace) -> int:
     from mmcompat.data.classes import name_key, used_class_names
+    from mmcompat.recipes import sizing
     from mmcompat.recipes.exports import find_sources, split_off_validation
     from mmcompat.recipes.plan import Data, Split
     from mmcompat.stacks.common.starter import draft_for
@@ -80,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         splits["val"],
         splits.get("test", splits["val"]),
     )
-    batch_size = args.batch_size or (1 if args.model == "detectors" else 2)
+    batch_size = args.batch_size or (1 if args.model == "detectors" else sizing.batch_size(len(train.table.images)))
     draft = draft_for(args.model, data, train.table, args.nproc, batch_size, args.epochs, args.weights)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from mmcompat.recipes.plan import Schedule
 
 _SMALL_OBJECT = 24  # pixels that the smallest quarter of the objects should keep
 _SHORTEST_LONG_SIDE = 384
-_FEWEST_SAMPLES = 1400  # that a fine-tuning run should see
+_FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _FEWEST_EPOCHS = 12
 
 
@@ -39,6 +39,11 @@ def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
     )
 
 
+def batch_size(images: int) -> int:
+    """For a rank. A short run learns more from many small steps than from a few large ones."""
+    return 1 if images < 100 else 2
+
+
 def learning_rate(images_a_step: int) -> float:
     """For AdamW, which forgives a small dataset more than SGD does. It grows with the root of the batch."""
-    return float(f"{2e-4 * math.sqrt(images_a_step):.1g}")
+    return float(f"{min(4e-4 * math.sqrt(images_a_step), 8e-4):.1g}")

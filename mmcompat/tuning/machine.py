@@ -10,7 +10,7 @@ from pathlib import Path
 from mmcompat.versions import satisfied
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_GIB = 2**30
+_LARGEST_KEPT = 128 * 2**20  # larger blocks fragment the heap, to many times the memory in use
 
 
 @functools.lru_cache(maxsize=None)
@@ -27,5 +27,5 @@ def keep_freed_memory() -> None:
     """glibc unmaps a large tensor when it is freed, so every step would fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _GIB)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
         mallopt(_M_TRIM_THRESHOLD, -1)  # never

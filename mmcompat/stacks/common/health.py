@@ -13,7 +13,7 @@ from mmcompat.patching import is_disabled
 from mmcompat.versions import installed, satisfied
 
 # The ends of what has been run. docs/compatibility.md lists the combinations.
-_TESTED = {"torch": ">=1.12,<2.15", "mmcv": ">=1.7,<2.3", "mmdet": ">=2.27,<3.4", "mmengine": ">=0.10,<0.11"}
+_TESTED = {"torch": ">=1.12,<2.17", "mmcv": ">=1.7,<2.3", "mmdet": ">=2.27,<3.4", "mmengine": ">=0.10,<0.11"}
 _REINSTALL_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 # What an import error says, and the fix.
 _IMPORT_FIXES = (

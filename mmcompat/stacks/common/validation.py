@@ -161,7 +161,7 @@ def _entries_behind(error: BaseException | None) -> list[Entry]:
 
 
 def _metric_entries(plan: SplitPlan, subjects: Sequence[Subject]) -> list[Entry]:
-    entries = []
+    entries: list[Entry] = []
     sources = {os.path.realpath(subject.table.source) for subject in subjects}
     for path in plan.metric_files:
         if len(subjects) == 1 and subjects[0].opens_images and os.path.realpath(path) not in sources:
