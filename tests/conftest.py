@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 
 import mmcompat.settings
 from mmcompat.recipes.shapes import draw_dataset
+from mmcompat.versions import satisfied
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -21,6 +22,18 @@ def private_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MPLCONFIGDIR", str(tmp_path_factory.mktemp("matplotlib")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def one_thread_on_old_torch(request):
+    """On a busy machine, torch 1.12's own convolution can spin for ever in its backward on two threads."""
+    if satisfied("torch>=2") or "distributed" in request.node.nodeid:
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(autouse=True)
