@@ -1,3 +1,4 @@
+import builtins
 import inspect
 import sys
 
@@ -59,7 +60,7 @@ def test_targets_exist_and_undo_restores_them_with_their_signatures():
     def resolve(patch):
         found = sys.modules[patch.module]
         for name in patch.target.partition(":")[2].split("."):
-            found = getattr(found, name)
+            found = getattr(found, name) if hasattr(found, name) else getattr(builtins, name)
         return found
 
     assert [patch.target for patch in mmcompat.patches() if patch.state == "target absent"] == []
