@@ -9,6 +9,7 @@ from pathlib import Path
 from devtools import forked
 from devtools.zoo import families, shrinking
 from mmcompat.recipes.plan import Data
+from mmcompat.stacks import adapter
 from mmcompat.stacks.common.installed import Draft, shipped
 
 WORKS = "works"
@@ -29,6 +30,7 @@ def run(name: str, data: Data, folder: Path, stock: bool = False) -> str:
             return f"not run: {error}"
         config = draft.write(folder / "config.py", with_plugin=not stock)
     arguments = [shipped("tools", "train.py"), config, "--work-dir", folder / "run", "--launcher", "pytorch"]
+    arguments += adapter("recipe").seed_flags(0)
     outcome = forked.run_script(Path(__file__).with_name("rank.py"), arguments, forked.torchrun_environment(2), grace=2)
     (folder / "output.txt").write_text(outcome.output)
     if not outcome.ok:

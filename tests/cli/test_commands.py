@@ -1,16 +1,25 @@
+import json
+
 import pytest
 
 from mmcompat import cli
-from tests.support import fresh, passes, python, scores, stops, tiny
+from tests.support import LINE, fresh, passes, python, recipe, stops, tiny
 
 
-def test_train_and_test_need_no_custom_imports(shapes, tmp_path):
-    draft = tiny(shapes)
+def test_train_and_test_need_no_custom_imports_and_detect_the_same(shapes, tmp_path):
+    draft = tiny(shapes)  # its BatchNorm trains, so each rank gathers other statistics
+    if LINE == 2:
+        draft.settings["evaluation"]["jsonfile_prefix"] = str(tmp_path / "during")
+    else:
+        draft.settings["val_evaluator"]["outfile_prefix"] = str(tmp_path / "during")
     config = draft.write(tmp_path / "config.py", with_plugin=False)
     flags = ["--nproc", 2, "--work-dir", tmp_path / "run"]
-    during = scores(passes(python("-m", "mmcompat", "train", config, *flags)))
-    after = scores(passes(python("-m", "mmcompat", "test", config, tmp_path / "run/epoch_1.pth", *flags)))
-    assert during == after != []
+    passes(python("-m", "mmcompat", "train", config, *flags, *recipe.seed_flags(0)))
+    flags += recipe.result_file_flags(str(tmp_path / "after"))
+    passes(python("-m", "mmcompat", "test", config, tmp_path / "run/epoch_1.pth", *flags))
+    during, after = (json.loads((tmp_path / f"{name}.segm.json").read_text()) for name in ("during", "after"))
+    assert {found["image_id"] for found in after} == {1, 2, 3}
+    assert [found["score"] for found in during] == pytest.approx([found["score"] for found in after], rel=1e-4)
 
 
 def test_a_mistake_in_the_ranks_gets_one_message(trained, tmp_path):

@@ -19,7 +19,8 @@ def test_stock_config_trains_validates_and_tests(model, shapes, torch_home, tmp_
     monkeypatch.setenv("TORCH_HOME", str(torch_home))
     config = support.stock(model, shapes).write(tmp_path / "config.py")
     one_epoch = "runner.max_epochs=1" if LINE == 2 else "train_cfg.max_epochs=1"
-    output = passes(tool("train", config, "--work-dir", tmp_path, "--cfg-options", one_epoch, timeout=900))
+    flags = ["--cfg-options", one_epoch, *recipe.seed_flags(0)] if LINE == 2 else [*recipe.seed_flags(0), one_epoch]
+    output = passes(tool("train", config, "--work-dir", tmp_path, *flags, timeout=900))
     assert "torchvision://resnet50" in output and "Evaluating bbox" in output.replace("segm", "bbox")
     assert all(weight.isfinite().all() for weight in load(tmp_path / "epoch_1.pth")["state_dict"].values())
     flags = ["--work-dir", tmp_path, *eval_flags("segm")]
@@ -31,7 +32,7 @@ def test_plugin_loaded_late_under_torchrun(shapes, tmp_path):
     written = read_config(tiny(shapes).write(tmp_path / "written.py"))
     written.dump(str(tmp_path / "config.py"))  # flat, since `mmdet::` needs pkg_resources or the plugin
     arguments = [tmp_path / "config.py", "--work-dir", tmp_path / "run", "--launcher", "pytorch"]
-    assert scores(passes(torchrun(HERE / "late.py", shipped("tools", "train.py"), *arguments)))
+    assert scores(passes(torchrun(HERE / "late.py", shipped("tools", "train.py"), *arguments, *recipe.seed_flags(0))))
     arguments.insert(1, tmp_path / "run/epoch_1.pth")
     assert scores(passes(torchrun(HERE / "late.py", shipped("tools", "test.py"), *arguments, *eval_flags("segm"))))
 
