@@ -16,6 +16,8 @@ from mmcompat.tuning import kernels
 
 # True inside a backbone or neck, which keeps its activations in bfloat16 from layer to layer.
 _stays_low: contextvars.ContextVar[bool] = contextvars.ContextVar("stays_low", default=False)
+# For as long as a region runs.
+_low_kernels: contextvars.ContextVar[dict[object, tuple[Tensor, Any]]] = contextvars.ContextVar("low_kernels")
 # Narrower layers predict boxes and scores. They cost little, and keep float32's precision.
 _NARROWEST_IN_BF16 = 96
 _ALREADY_NORMALISED = "mmcompat_normalised_by"
@@ -45,20 +47,36 @@ class Convolution(TunedForward):
         layer = self.layer
         if not applies_to(input, layer.weight) or input.dim() != 4:
             return self.stock(input)
-        # ConvAWS standardises its weight.
-        weight = layer._get_weight(layer.weight) if hasattr(layer, "weight_gamma") else layer.weight
-        bias, norm = layer.bias, self._foldable_norm()
-        if norm is not None:
-            # Anew at every call and inside the graph: the affine terms may train, and EMA writes through `.data`.
-            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-            weight = weight * scale.view(-1, 1, 1, 1)
-            bias = norm.bias + ((0 if bias is None else bias) - norm.running_mean) * scale
-        is_low = self.bf16 and (_stays_low.get() or layer.out_channels >= _NARROWEST_IN_BF16)
-        output = kernels.convolve(layer, *_as(torch.bfloat16 if is_low else torch.float32, input, weight, bias))
+        norm = self._foldable_norm()
+        if self.bf16 and (_stays_low.get() or layer.out_channels >= _NARROWEST_IN_BF16):
+            input = input.to(torch.bfloat16, memory_format=torch.channels_last)
+            output = kernels.convolve(layer, input, *self._low_kernel(norm))
+        else:
+            output = kernels.convolve(layer, input.float(), *self._kernel(norm))
         output = in_current_layout(output if _stays_low.get() else output.float())
         if norm is not None:
             setattr(output, _ALREADY_NORMALISED, id(norm))
         return output
+
+    def _kernel(self, norm: Any) -> tuple[Tensor, Any]:
+        layer = self.layer
+        # ConvAWS standardises its weight.
+        weight = layer._get_weight(layer.weight) if hasattr(layer, "weight_gamma") else layer.weight
+        if norm is None:
+            return weight, layer.bias
+        # Anew at every step and inside the graph: the affine terms may train, and EMA writes through `.data`.
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = norm.bias + ((0 if layer.bias is None else layer.bias) - norm.running_mean) * scale
+        return weight * scale.view(-1, 1, 1, 1), shift
+
+    def _low_kernel(self, norm: Any) -> tuple[Tensor, Any]:
+        """Converted once a forward, since a head runs on every level of the pyramid."""
+        converted, key = _low_kernels.get(None), (self, torch.is_grad_enabled())
+        converted = {} if converted is None else converted
+        if key not in converted:
+            weight, bias = _as(torch.bfloat16, *self._kernel(norm))
+            converted[key] = weight.contiguous(memory_format=torch.channels_last), bias
+        return converted[key]
 
     def _foldable_norm(self) -> Any:
         # Outside known code, a caller may want the convolution's own output.
@@ -112,9 +130,11 @@ class Region(TunedForward):
         if is_outermost and not self._may_start():
             return self.stock(*args, **kwargs)
         tokens = channels_last_is_safe.set(True), _stays_low.set(self.keeps_bf16 or _stays_low.get())
+        kernels_token = _low_kernels.set({})
         try:
             output = self.stock(*args, **kwargs)
         finally:
+            _low_kernels.reset(kernels_token)
             channels_last_is_safe.reset(tokens[0])
             _stays_low.reset(tokens[1])
         return _handed_on(output, is_outermost) if is_outermost or not _stays_low.get() else output
