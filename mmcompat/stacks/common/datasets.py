@@ -43,6 +43,7 @@ class Build:
     trains_masks: bool = False
     table: Table | None = None
     voc: VocReader | None = None
+    scored_classes: Sequence[str] | None = None
 
 
 current_build: contextvars.ContextVar[Build | None] = contextvars.ContextVar("current_build", default=None)

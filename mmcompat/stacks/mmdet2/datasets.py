@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Any
 
 from mmcompat.data.table import Unreadable
@@ -11,20 +10,20 @@ from mmcompat.patching import arguments, replaces, wraps
 from mmcompat.recipes.editing import dicts_in
 from mmcompat.stacks import LINE_2
 from mmcompat.stacks.common.coco import MAP_KEY
-from mmcompat.stacks.common.datasets import Build, announce, building, reading
+from mmcompat.stacks.common.datasets import Build, announce, building, current_build, reading
 
 _DATASET = "mmdet.datasets.custom:CustomDataset"
 _PANOPTIC = "mmdet.datasets.coco_panoptic:CocoPanopticDataset"
 _MAP_NAMES = "A map is found whatever its image's extension."
-# Cityscapes scores through a second dataset, which it builds with COCO's classes.
-_classes_being_scored: ContextVar[Any] = ContextVar("classes_being_scored", default=None)
 
 
 @wraps("dataset-build", f"{_DATASET}.__init__", LINE_2, "Reports a dataset's repairs, and stops at its faults.")
 def build(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
     call = arguments(original, dataset, *args, **kwargs)
-    if call.arguments["classes"] is None:
-        call.arguments["classes"] = _classes_being_scored.get()
+    scoring = current_build.get()
+    if call.arguments["classes"] is None and scoring is not None:
+        # Cityscapes scores through a second dataset, which it builds with COCO's classes.
+        call.arguments["classes"] = scoring.scored_classes
     with building(dataset, any(step.get("with_mask") for step in dicts_in(call.arguments["pipeline"]))):
         original(*call.args, **call.kwargs)
 
@@ -60,12 +59,8 @@ def name_panoptic_maps(original: Any, dataset: Any, ann_file: str) -> Any:
     "Evaluation sees the repaired data that training sees.",
 )
 def evaluate_on_repaired(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    token = _classes_being_scored.set(dataset.CLASSES)
-    try:
-        with reading(Build()):
-            return original(dataset, *args, **kwargs)
-    finally:
-        _classes_being_scored.reset(token)
+    with reading(Build(scored_classes=dataset.CLASSES)):
+        return original(dataset, *args, **kwargs)
 
 
 @wraps("proposals", f"{_DATASET}.load_proposals", LINE_2, "Every image must have its precomputed proposals.")
