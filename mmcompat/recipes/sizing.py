@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import statistics
+from typing import Sequence
 
 from mmcompat.data.table import Table
 from mmcompat.recipes.plan import Schedule
 
 _SMALL_OBJECT = 24  # pixels that the smallest quarter of the objects should keep
+_SMALL_OBJECT_CELLS = 2  # of SOLOv2's finest grid, likewise
+_COARSEST_GRID = 0.5  # of the stock config's
 _SHORTEST_LONG_SIDE = 384
 _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _FEWEST_EPOCHS = 12
@@ -16,14 +19,29 @@ _FEWEST_EPOCHS = 12
 
 def long_side(table: Table, stock: int) -> int:
     """No larger than the objects need, than the images are, or than the stock config's."""
-    sides = {image["id"]: max(image["width"], image["height"], 1) for image in table.images}
+    needed = _SMALL_OBJECT / _small_objects_share(table)
+    side = min(max(needed, _SHORTEST_LONG_SIDE), statistics.median(_long_sides(table).values()), stock)
+    return max(128, round(side / 32) * 32)
+
+
+def grids(table: Table, stock: Sequence[int]) -> list[int]:
+    """Coarser where the objects are large. A smaller image does not make SOLOv2's grids any cheaper."""
+    factor = min(max(_SMALL_OBJECT_CELLS / _small_objects_share(table) / max(stock), _COARSEST_GRID), 1)
+    return [round(cells * factor) for cells in stock]
+
+
+def _long_sides(table: Table) -> dict[object, int]:
+    return {image["id"]: max(image["width"], image["height"], 1) for image in table.images}
+
+
+def _small_objects_share(table: Table) -> float:
+    """Of its image's long side, for the object that a quarter of all are smaller than."""
+    sides = _long_sides(table)
     boxes = [(row.get("bbox"), sides[row["image_id"]]) for row in table.instances]
     shares = sorted(
         math.sqrt(abs(box[2] * box[3])) / side for box, side in boxes if isinstance(box, list) and len(box) == 4
     )
-    needed = _SMALL_OBJECT / max(shares[len(shares) // 4], 1e-3) if shares else stock
-    side = min(max(needed, _SHORTEST_LONG_SIDE), statistics.median(sides.values()), stock)
-    return max(128, round(side / 32) * 32)
+    return max(shares[len(shares) // 4] if shares else 0, 1e-3)
 
 
 def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
@@ -46,4 +64,4 @@ def batch_size(images: int) -> int:
 
 def learning_rate(images_a_step: int) -> float:
     """For AdamW, which forgives a small dataset more than SGD does. It grows with the root of the batch."""
-    return float(f"{min(4e-4 * math.sqrt(images_a_step), 8e-4):.1g}")
+    return float(f"{min(1.4e-4 * math.sqrt(images_a_step), 4e-4):.1g}")

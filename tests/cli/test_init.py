@@ -4,11 +4,14 @@ import shutil
 import pytest
 
 from mmcompat import cli
+from mmcompat.data.coco import from_content
+from mmcompat.recipes import sizing
 from mmcompat.recipes.editing import leaf_datasets
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common.installed import read_config
 from tests.support import LINE, passes, python, recipe, tool
 
+STOCK_GRIDS = [40, 36, 24, 16, 12]
 # Where each split's annotations and images go.
 LAYOUTS = {
     "roboflow": dict(train=("train/_annotations.coco.json", "train"), val=("valid/_annotations.coco.json", "valid")),
@@ -81,3 +84,11 @@ def test_rehearsal_reports_and_leaves_no_work_dir(trained, tmp_path):
     )
     assert all(words in output for words in ("Peak memory a rank", "for 4 steps", "--nproc"))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("side, grids", [(100, [20, 18, 12, 8, 6]), (32, [32, 29, 19, 13, 10]), (8, STOCK_GRIDS)])
+def test_grids_stay_fine_enough_for_the_small_objects(side, grids):
+    boxes = [dict(id=1, image_id=1, category_id=1, bbox=[0, 0, side, side])]
+    images = [dict(id=1, file_name="a.jpg", width=512, height=384)]
+    table = from_content("a.json", dict(images=images, annotations=boxes, categories=[dict(id=1, name="a")]))
+    assert sizing.grids(table, STOCK_GRIDS) == grids

@@ -38,6 +38,9 @@ def draft_for(
     if stock_side and "SSD" not in repr(config["model"]):  # its anchors are made for one size
         factor = sizing.long_side(table, stock_side) / stock_side
         editing.scale_images([datasets, config["model"].get("data_preprocessor")], factor)
+    if config["model"].get("type") == "SOLOv2":
+        head = config["model"]["mask_head"]
+        head["num_grids"] = sizing.grids(table, head["num_grids"])
     stock_weights = (config["model"].get("backbone", {}).get("init_cfg") or {}).get("checkpoint")
     weights = weights or _HUB_RESNETS.get(stock_weights or "")
     if weights:
