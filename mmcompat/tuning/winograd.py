@@ -149,6 +149,15 @@ def _add_multiples(targets: Tensor, addend: Tensor, factors: list[float]) -> Non
             target.add_(addend, alpha=factor)
 
 
+def _clear_empty_windows(output: Tensor, input: Tensor) -> None:
+    """A window of zeros must give exactly zero. A norm over channels, such as SSD's, blows up rounding errors."""
+    pixels = input.permute(0, 2, 3, 1)
+    is_empty = pixels.amax(3) == 0
+    if is_empty.any():
+        is_used = ~is_empty | (pixels.amin(3) != 0)
+        output[torch.max_pool2d(is_used.float(), 3, 1, 1) == 0] = 0
+
+
 def _images_at_once(features: Tensor) -> int:
     return max(1, _TILES_AT_ONCE // tiles_in(*features.shape[2:]))
 
@@ -172,6 +181,7 @@ class Winograd(torch.autograd.Function):
                 products[point] = product(planes[point], kernel.T)
             del planes
             parts.append(_restored(products, part, overlapping=False))
+            _clear_empty_windows(parts[-1], part)
             if bias is not None:
                 parts[-1] += bias
         return _joined(parts)

@@ -33,6 +33,13 @@ def test_winograd_is_a_convolution(seed):
     )
 
 
+def test_winograd_gives_exact_zeros_where_a_convolution_does():
+    torch.manual_seed(0)
+    image, weight = torch.randn(2, 4, 19, 18) * (torch.rand(2, 1, 19, 18) < 0.1), torch.randn(5, 4, 3, 3)
+    image[0] = image[0].clamp(max=0)
+    assert torch.equal(Winograd.apply(image, weight, None) == 0, torch.conv2d(image, weight, None, 1, 1) == 0)
+
+
 @pytest.mark.parametrize("channels, outputs, stride", [(200, 130, 1), (130, 300, 2), (300, 3, 1)])
 def test_pointwise_convolution(channels, outputs, stride):
     layer = nn.Conv2d(channels, outputs, 1, stride)
