@@ -13,6 +13,8 @@ from packaging.version import Version
 
 # Published under several names (mmcv, mmcv-full, mmcv-lite, forks), so their own version file is read.
 _OPENMMLAB = ("mmcv", "mmengine", "mmdet")
+# The onedl forks name their distribution there.
+_VERSION_LINE = re.compile(r"""__version__ = (?P<distribution>version\()?['"](?P<text>.+?)['"]""")
 
 
 def package_folder(name: str) -> Path | None:
@@ -24,8 +26,12 @@ def package_folder(name: str) -> Path | None:
 def installed(name: str) -> Version | None:
     if name in _OPENMMLAB:
         folder = package_folder(name)
-        found = folder and re.search(r"""__version__ = ['"](.+?)['"]""", (folder / "version.py").read_text("utf-8"))
-        return Version(found.group(1)) if found else None
+        found = folder and _VERSION_LINE.search((folder / "version.py").read_text("utf-8"))
+        if not found:
+            return None
+        if not found["distribution"]:
+            return Version(found["text"])
+        name = found["text"]
     from importlib import metadata
 
     try:
