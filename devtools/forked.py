@@ -86,4 +86,7 @@ def _be_rank(argv: list[str], variables: dict[str, str], output: str) -> None:
         os.dup2(descriptor, stream)
     os.environ.update(variables)
     sys.argv = argv
-    runpy.run_path(argv[0], run_name="__main__")
+    try:
+        runpy.run_path(argv[0], run_name="__main__")
+    except SystemExit as error:
+        sys.exit(error.code)  # as the interpreter does; Python 3.8's multiprocessing reads `args` instead

@@ -13,6 +13,7 @@ import mmcompat
 from mmcompat import settings
 from mmcompat.checkpoints import hub, loading
 from mmcompat.stacks import adapter
+from mmcompat.versions import satisfied
 from tests.support import only_line_3
 
 
@@ -59,6 +60,40 @@ def test_getattr_looks_nothing_up(tmp_path, protocol):
     torch.save(Calls(getattr, torch.Size, "__class__"), tmp_path / "a.pth", pickle_protocol=protocol)
     with pytest.raises(mmcompat.UserError, match="builtins.getattr"):
         loading.load(tmp_path / "a.pth")
+
+
+@pytest.mark.skipif(not satisfied("torch>=2.6"), reason="torch has no such list")
+def test_what_others_have_allowed_is_neither_used_nor_lost(tmp_path):
+    torch.save(Calls(reversed, [1]), tmp_path / "a.pth")
+    with torch.serialization.safe_globals([reversed]):
+        with pytest.raises(mmcompat.UserError, match="reversed"):
+            loading.load(tmp_path / "a.pth")
+        assert reversed in torch.serialization.get_safe_globals()
+
+
+def test_code_is_refused_where_torch_load_ignores_its_pickle_module(tmp_path, monkeypatch):
+    torch.save(Calls(os.mkdir, str(tmp_path / "marker")), tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    load = torch.load  # as torch 1.13 has it:
+    monkeypatch.setattr(torch, "load", lambda *args, pickle_module=None, **kwargs: load(*args, **kwargs))
+    with pytest.raises(mmcompat.UserError, match="posix.mkdir"):
+        loading.load(tmp_path / "a.pth")
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_file_cannot_change_an_allowed_class(tmp_path):
+    state = pickle.dumps((None, dict(changed=True)), protocol=2)[2:-1]
+    (tmp_path / "a.pth").write_bytes(b"\x80\x02ctorch.nn.parameter\nParameter\n" + state + pickle.BUILD + pickle.STOP)
+    with pytest.raises(mmcompat.UserError, match="cannot be read"):
+        loading.load(tmp_path / "a.pth")
+    assert not hasattr(torch.nn.Parameter, "changed")
+
+
+def test_a_failed_load_is_not_tried_again_unrestricted(tmp_path):
+    from mmcompat.stacks.common.checkpoints import restrict_files
+
+    torch.save(Calls(os.mkdir, str(tmp_path / "marker")), tmp_path / "a.pth")
+    with pytest.raises(mmcompat.UserError, match="posix.mkdir"):
+        restrict_files(torch).load(tmp_path / "a.pth", weights_only=False)
 
 
 def test_plain_data_and_safetensors_load(tmp_path):

@@ -36,7 +36,8 @@ provided: dict[str, Any] = {}
 @replaces("load-file", "mmcv.runner.checkpoint:torch", LINE_2, _FILES, local=True)
 @replaces("load-file", "mmengine.runner.checkpoint:torch", LINE_3, _FILES, local=True)
 def restrict_files(torch: Any) -> Overlay:
-    def load(source: Any, map_location: Any = None) -> Any:
+    def load(source: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
+        """Restricted whatever `weights_only` says: onedl-mmengine turns it off for a file that it refuses."""
         from mmcompat.checkpoints import loading
 
         return loading.load(source, map_location)

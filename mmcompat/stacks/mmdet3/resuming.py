@@ -55,5 +55,8 @@ def count_from_the_epochs_start(original: Any, loop: Any, idx: int, data_batch: 
 def discard_without_loading(original: Any, loop: Any) -> Any:
     """The loop takes and discards every batch trained on so far. The sampler has passed over them already."""
     if run.current is not None and run.current.batches_done_before:
-        loop.dataloader_iterator = itertools.chain(itertools.repeat(None, loop.iter), loop.dataloader_iterator)
+        if hasattr(loop.dataloader_iterator, "skip_iter"):  # onedl-mmengine
+            loop.dataloader_iterator.skip_iter = lambda count: None
+        else:
+            loop.dataloader_iterator = itertools.chain(itertools.repeat(None, loop.iter), loop.dataloader_iterator)
     return original(loop)
