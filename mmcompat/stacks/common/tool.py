@@ -29,6 +29,8 @@ def main() -> None:
         if not job.noted_at("training") and not isinstance(error, PeerLost):
             job.note("mistake")
         raise
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)  # without a traceback from every rank
 
 
 if __name__ == "__main__":
