@@ -50,8 +50,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
-    if argv is None and args.command == "train":  # as a program of its own, not inside another
-        take_sigterm()
+    if argv is None:  # as a program of its own, not inside another
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        if args.command == "train":
+            take_sigterm()
     sys.path.insert(0, os.getcwd())  # as under `python -m`, for a config's own modules
     warnings.filterwarnings("ignore", module="mmcv|mmengine|mmdet|torch")
     try:
