@@ -52,6 +52,13 @@ def test_doctor_is_content_here(capsys):
     assert "process-group" in capsys.readouterr().out
 
 
+def test_doctor_names_an_untested_version(tmp_path):
+    (tmp_path / "torch-9.0.dist-info").mkdir()
+    (tmp_path / "torch-9.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 9.0\n")
+    code = "from mmcompat.stacks.common.health import problems; print(next(problems()).what)"
+    assert fresh(code, env=dict(PYTHONPATH=tmp_path)) == "torch 9.0 is untested\n"
+
+
 def test_doctor_mends_a_node_without_libgl(tmp_path):
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
     run = python("-m", "mmcompat", "doctor", cwd=tmp_path)

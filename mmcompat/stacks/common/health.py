@@ -8,12 +8,19 @@ import sys
 from typing import Iterator
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from mmcompat.patching import is_disabled
 from mmcompat.versions import installed, satisfied
 
 # The ends of what has been run. docs/compatibility.md lists the combinations.
-_TESTED = {"torch": ">=1.12,<2.17", "mmcv": ">=1.7,<2.3", "mmdet": ">=2.27,<3.4", "mmengine": ">=0.10,<0.11"}
+_TESTED = {
+    "Python": ">=3.8,<3.13",
+    "torch": ">=1.12,<2.17",
+    "mmcv": ">=1.7,<2.4",
+    "mmdet": ">=2.27,<3.6",
+    "mmengine": ">=0.10,<0.11",
+}
 _REINSTALL_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 # What an import error says, and the fix.
 _IMPORT_FIXES = (
@@ -53,7 +60,7 @@ def problems() -> Iterator[Problem]:
             "Install mmcompat with pip instead of putting it on PYTHONPATH, or use `mmcompat train`.",
         )
     for name, tested in _TESTED.items():
-        version = installed(name)
+        version = Version("{}.{}".format(*sys.version_info)) if name == "Python" else installed(name)
         if version is not None and not SpecifierSet(tested).contains(version.base_version):
             yield Problem(False, f"{name} {version} is untested", f"If something fails, try {name}{tested}.")
     yield from _import_problems()
