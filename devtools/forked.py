@@ -15,8 +15,10 @@ from typing import Any, Callable, Mapping, Sequence
 
 import psutil
 
+from mmcompat.patching import is_disabled
+
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["mmcompat", "mmdet.apis", "mmdet.models", "mmdet.datasets", "torch._dynamo"])
+_PRELOADED = ["mmcompat", "mmdet.apis", "mmdet.models", "mmdet.datasets", "torch._dynamo"]
 
 
 @dataclasses.dataclass
@@ -48,6 +50,8 @@ def run_script(
     grace: float = 30,
 ) -> Outcome:
     """One process for each environment. After one fails, the others have `grace` seconds to end by themselves."""
+    # Stock mmdet may fail as it is imported, which has to end a rank and not the server.
+    _server.set_forkserver_preload(["torch", "cv2"] if is_disabled() else _PRELOADED)
     with tempfile.TemporaryDirectory() as scratch:
         processes = []
         for rank, environment in enumerate(environments):

@@ -16,7 +16,7 @@ PARTS: dict[str, Callable[[Path, int], Iterable[table.Row | str]]] = {
     "ops": lambda folder, rounds: ops.measure(rounds),
     "ranks": lambda folder, rounds: steps.scaling(folder, "SOLOv2 R50", rounds),
     "loading": data.loading,
-    "checking": lambda folder, rounds: data.checking(folder),
+    "checking": data.checking,
 }
 
 

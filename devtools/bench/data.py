@@ -20,7 +20,8 @@ from mmcompat.stacks import adapter
 from mmcompat.stacks.common.installed import Draft
 from mmcompat.stacks.common.validation import validate_run
 
-_PEAK = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)"
+# ru_maxrss would count the parent's peak too.
+_PEAK = "print(int(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]) / 2**20)"
 
 
 def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
@@ -40,7 +41,8 @@ def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
                 pass
         return time.perf_counter() - started
 
-    stock, ours = zip(*[(under(mmcompat.undo), under(mmcompat.apply)) for _ in range(2 * rounds + 1)][1:])
+    under(mmcompat.apply)  # warms up, and imports mmdet, which stock cannot with mmcv 2.2
+    stock, ours = zip(*[(under(mmcompat.undo), under(mmcompat.apply)) for _ in range(2 * rounds)])
     yield Row("Building and loading 100 images with masks and maps", stock, ours)
     with contextlib.redirect_stderr(io.StringIO()):
         (warm,) = alternately(rounds, lambda: validate_run(plans[:2], config.model))
@@ -50,15 +52,18 @@ def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     yield f"Warm validation: {max(warm):.3f} s, {max(warm) / importing[0]:.1%} of importing mmdet alone"
 
 
-def checking(folder: Path) -> Iterator[Row]:
+def checking(folder: Path, rounds: int) -> Iterator[Row]:
     for images in (11_800, 118_000):
         path = folder / "large.json"
         _write_like_coco(path, images)
-        stock = _in_a_process(f"from pycocotools.coco import COCO; COCO({str(path)!r})")
-        ours = _in_a_process(f"import mmcompat; assert mmcompat.check_annotation_file({str(path)!r}).ok")
-        yield Row(
-            f"Checking {images:,} images' annotations, against loading them", [stock[0]], [ours[0]], (stock[1], ours[1])
+        programs = (
+            f"from pycocotools.coco import COCO; COCO({str(path)!r})",
+            f"import mmcompat; assert mmcompat.check_annotation_file({str(path)!r}).ok",
         )
+        runs = [_in_a_process(program) for _ in range(rounds) for program in programs]
+        (stock, stock_peaks), (ours, our_peaks) = zip(*runs[::2]), zip(*runs[1::2])
+        name = f"Checking {images:,} images' annotations, against loading them"
+        yield Row(name, stock, ours, (max(stock_peaks), max(our_peaks)))
 
 
 def _in_a_process(code: str) -> tuple[float, float]:
