@@ -16,6 +16,7 @@ from mmcompat.tuning.winograd import Winograd, tiles_in
 _FEWEST_CHANNELS = 128
 _FEWEST_TILES = 48
 _FULLEST_TILES = 0.6
+_FEWEST_PIXELS_IN_PAIRS = 1024
 
 
 def convolve(layer: nn.Conv2d, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -35,11 +36,21 @@ def suits_winograd(layer: nn.Conv2d, input: Tensor) -> bool:
     images, _, height, width = input.shape
     tiles = tiles_in(height, width)
     return (
-        (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
+        _is_plain_3x3(layer)
         and min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS
         and images * tiles >= _FEWEST_TILES
         and height * width >= _FULLEST_TILES * 16 * tiles
     )
+
+
+def suits_row_pairs(layer: nn.Conv2d, input: Tensor) -> bool:
+    is_wide = layer.in_channels >= 2 * _FEWEST_CHANNELS and layer.out_channels >= _FEWEST_CHANNELS
+    return _is_plain_3x3(layer) and is_wide and input[:, 0].numel() >= _FEWEST_PIXELS_IN_PAIRS
+
+
+def _is_plain_3x3(layer: nn.Conv2d) -> bool:
+    shape = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups)
+    return shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

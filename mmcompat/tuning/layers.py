@@ -13,11 +13,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from mmcompat.ops.layout import channels_last_is_safe, in_current_layout
 from mmcompat.ops.matmul import has_onednn
 from mmcompat.tuning import kernels
+from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 
 # True inside a backbone or neck, which keeps its activations in bfloat16 from layer to layer.
 _stays_low: contextvars.ContextVar[bool] = contextvars.ContextVar("stays_low", default=False)
 # For as long as a region runs.
-_low_kernels: contextvars.ContextVar[dict[object, tuple[Tensor, Any]]] = contextvars.ContextVar("low_kernels")
+_low_kernels: contextvars.ContextVar[dict[object, tuple[list[Tensor], Any]]] = contextvars.ContextVar("low_kernels")
 # Narrower layers predict boxes and scores. They cost little, and keep float32's precision.
 _NARROWEST_IN_BF16 = 96
 _ALREADY_NORMALISED = "mmcompat_normalised_by"
@@ -50,7 +51,13 @@ class Convolution(TunedForward):
         norm = self._foldable_norm()
         if self.bf16 and (_stays_low.get() or layer.out_channels >= _NARROWEST_IN_BF16):
             input = input.to(torch.bfloat16, memory_format=torch.channels_last)
-            output = kernels.convolve(layer, input, *self._low_kernel(norm))
+            in_pairs = kernels.suits_row_pairs(layer, input)
+            weights, bias = self._low_kernel(norm, in_pairs)
+            output = (
+                convolve_row_pairs(input, weights, bias)
+                if in_pairs
+                else kernels.convolve(layer, input, weights[0], bias)
+            )
         else:
             output = kernels.convolve(layer, input.float(), *self._kernel(norm))
         output = in_current_layout(output if _stays_low.get() else output.float())
@@ -69,13 +76,14 @@ class Convolution(TunedForward):
         shift = norm.bias + ((0 if layer.bias is None else layer.bias) - norm.running_mean) * scale
         return weight * scale.view(-1, 1, 1, 1), shift
 
-    def _low_kernel(self, norm: Any) -> tuple[Tensor, Any]:
+    def _low_kernel(self, norm: Any, in_pairs: bool) -> tuple[list[Tensor], Any]:
         """Converted once a forward, since a head runs on every level of the pyramid."""
-        converted, key = _low_kernels.get(None), (self, torch.is_grad_enabled())
+        converted, key = _low_kernels.get(None), (self, in_pairs, torch.is_grad_enabled())
         converted = {} if converted is None else converted
         if key not in converted:
-            weight, bias = _as(torch.bfloat16, *self._kernel(norm))
-            converted[key] = weight.contiguous(memory_format=torch.channels_last), bias
+            weight, bias = self._kernel(norm)
+            bias, *weights = _as(torch.bfloat16, bias, *(row_kernels(weight) if in_pairs else [weight]))
+            converted[key] = [part.contiguous(memory_format=torch.channels_last) for part in weights], bias
         return converted[key]
 
     def _foldable_norm(self) -> Any:

@@ -67,5 +67,7 @@ def test_doctor_mends_a_node_without_libgl(tmp_path):
 
 def test_a_name_that_the_terminal_cannot_encode_is_spelt_out(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(dict(images=[dict(id=1, file_name="größe.jpg")])))
-    run = python("-m", "mmcompat", "check", tmp_path / "a.json", "--images", tmp_path, env=dict(PYTHONIOENCODING="ascii"))
+    run = python(
+        "-m", "mmcompat", "check", tmp_path / "a.json", "--images", tmp_path, env=dict(PYTHONIOENCODING="ascii")
+    )
     assert run.returncode == 1 and r"gr\xf6\xdfe.jpg" in run.stdout and "Traceback" not in run.stdout

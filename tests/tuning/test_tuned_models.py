@@ -8,11 +8,13 @@ import pytest
 import torch
 from torch import nn
 
+from mmcompat import settings
 from mmcompat.recipes import editing
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common.tuning import tune
 from mmcompat.tuning import kernels
 from mmcompat.tuning.machine import bf16_obstacle
+from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.winograd import Winograd
 from tests import support
 from tests.ops.oracle import assert_same_with_gradients
@@ -31,6 +33,33 @@ def test_winograd_is_a_convolution(seed):
         *(image, torch.randn(outputs, channels, 3, 3) / 9, torch.randn(outputs)),
         tolerance=5e-4,
     )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_row_pairs_are_a_convolution(seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    channels, outputs = pick.randint(1, 9), pick.randint(1, 9)
+    assert_same_with_gradients(
+        lambda image, weight, bias: convolve_row_pairs(image, row_kernels(weight), bias).relu_(),
+        lambda *tensors: torch.conv2d(*tensors, 1, 1).relu_(),
+        torch.randn(pick.randint(1, 3), channels, 1 + seed, pick.randint(1, 9)),
+        *(torch.randn(outputs, channels, 3, 3) / 9, torch.randn(outputs)),
+        tolerance=1e-4,
+    )
+
+
+@pytest.mark.skipif(bool(bf16_obstacle()), reason="needs bfloat16")
+def test_bfloat16_follows_weights_that_change_between_forwards():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(256, 128, 3, padding=1))
+    tuned, image = copy.deepcopy(model), torch.randn(1, 256, 33, 32)
+    settings.use(settings.Settings(precision="bf16"))
+    tune(tuned)
+    for _ in range(2):
+        assert 0 < (tuned(image) - model(image)).norm() < 0.01 * model(image).norm()
+        for each in (model, tuned):
+            each[0].weight.data.neg_()
 
 
 def test_winograd_gives_exact_zeros_where_a_convolution_does():
