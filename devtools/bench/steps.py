@@ -57,6 +57,8 @@ def prepare(folder: Path, title: str) -> None:
     for step in recipe.dataset_of(config, "train")["pipeline"]:
         if step["type"] == "Resize":
             step.update({"img_scale" if "img_scale" in step else "scale": size}, keep_ratio=False)
+        elif step["type"] == "RandomFlip":  # the same batch in every run, and one that inference takes too
+            step["flip_ratio" if "flip_ratio" in step else "prob"] = 0.0
     recipe.set_loaders(config, images, 0)
     with contextlib.redirect_stdout(io.StringIO()):
         plan = adapter("splits").of_config(adapter("api").config_class()(config))[0]
