@@ -28,7 +28,7 @@ def shrink(config: Any, data: Data) -> None:
             _in_its_own_format(config, dataset, getattr(data, name), data.classes)
 
     if "SSD" not in repr(model):  # its anchors are made for one size
-        factor = SIDE / (editing.longest_side(datasets[1]) or editing.longest_side(datasets[0]) or SIDE)
+        factor = SIDE / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
         editing.scale_images([datasets, model.get("data_preprocessor")], factor, SIDE)
     for node in editing.dicts_in(config):
         node.update({key: 1 for key in ("times",) if key in node})

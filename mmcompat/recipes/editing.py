@@ -64,8 +64,9 @@ def set_backbone_weights(model: Any, checkpoint: str | None) -> None:
             node["backbone"]["init_cfg"] = checkpoint and dict(type="Pretrained", checkpoint=checkpoint)
 
 
-def longest_side(pipeline: Any) -> int | None:
-    return max((side for step, key in _sizes(pipeline) for side in _numbers(step[key])), default=None)
+def sides(pipeline: Any) -> list[int]:
+    """Of every image size that it names."""
+    return [side for step, key in _sizes(pipeline) for side in _numbers(step[key])]
 
 
 def scale_images(pipelines: Any, factor: float, smallest: int = 96) -> None:

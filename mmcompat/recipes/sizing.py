@@ -12,16 +12,19 @@ from mmcompat.recipes.plan import Schedule
 _SMALL_OBJECT = 24  # pixels that the smallest quarter of the objects should keep
 _SMALL_OBJECT_CELLS = 2  # of SOLOv2's finest grid, likewise
 _COARSEST_GRID = 0.5  # of the stock config's
-_SHORTEST_LONG_SIDE = 384
+_SHORTEST_LONG_SIDE = 320
 _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _FEWEST_EPOCHS = 12
 
 
-def long_side(table: Table, stock: int) -> int:
-    """No larger than the objects need, than the images are, or than the stock config's."""
-    needed = _SMALL_OBJECT / _small_objects_share(table)
-    side = min(max(needed, _SHORTEST_LONG_SIDE), statistics.median(_long_sides(table).values()), stock)
-    return max(128, round(side / 32) * 32)
+def image_factor(table: Table, stock_sides: Sequence[int]) -> float:
+    """For the stock config's sizes: no larger than the objects need, than the images are, or than those sizes."""
+    sides = [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
+    # An image is resized to fit both limits, so the shorter one decides for all but the widest.
+    stock = min(max(stock_sides), min(stock_sides) * statistics.median(long / short for short, long in sides))
+    needed = max(_SMALL_OBJECT / _small_objects_share(table), _SHORTEST_LONG_SIDE)
+    own = max(statistics.median(long for _, long in sides), 128)
+    return float(min(needed, own, stock) / stock)
 
 
 def grids(table: Table, stock: Sequence[int]) -> list[int]:
@@ -30,13 +33,9 @@ def grids(table: Table, stock: Sequence[int]) -> list[int]:
     return [round(cells * factor) for cells in stock]
 
 
-def _long_sides(table: Table) -> dict[object, int]:
-    return {image["id"]: max(image["width"], image["height"], 1) for image in table.images}
-
-
 def _small_objects_share(table: Table) -> float:
     """Of its image's long side, for the object that a quarter of all are smaller than."""
-    sides = _long_sides(table)
+    sides = {image["id"]: max(image["width"], image["height"], 1) for image in table.images}
     boxes = [(row.get("bbox"), sides[row["image_id"]]) for row in table.instances]
     shares = sorted(
         math.sqrt(abs(box[2] * box[3])) / side for box, side in boxes if isinstance(box, list) and len(box) == 4

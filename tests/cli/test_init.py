@@ -86,9 +86,19 @@ def test_rehearsal_reports_and_leaves_no_work_dir(trained, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def one_object(side, width=512, height=384):
+    boxes = [dict(id=1, image_id=1, category_id=1, bbox=[0, 0, side, side])]
+    images = [dict(id=1, file_name="a.jpg", width=width, height=height)]
+    return from_content("a.json", dict(images=images, annotations=boxes, categories=[dict(id=1, name="a")]))
+
+
 @pytest.mark.parametrize("side, grids", [(100, [20, 18, 12, 8, 6]), (32, [32, 29, 19, 13, 10]), (8, STOCK_GRIDS)])
 def test_grids_stay_fine_enough_for_the_small_objects(side, grids):
-    boxes = [dict(id=1, image_id=1, category_id=1, bbox=[0, 0, side, side])]
-    images = [dict(id=1, file_name="a.jpg", width=512, height=384)]
-    table = from_content("a.json", dict(images=images, annotations=boxes, categories=[dict(id=1, name="a")]))
-    assert sizing.grids(table, STOCK_GRIDS) == grids
+    assert sizing.grids(one_object(side), STOCK_GRIDS) == grids
+
+
+@pytest.mark.parametrize("width, height", [(1000, 1000), (1200, 900), (900, 1200), (2000, 500)])
+def test_small_objects_keep_their_pixels_in_images_of_any_shape(width, height):
+    factor = sizing.image_factor(one_object(48, width, height), [1333, 800])
+    resized_by = min(1333 * factor / max(width, height), 800 * factor / min(width, height))
+    assert 48 * resized_by == pytest.approx(24)

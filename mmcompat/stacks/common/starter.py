@@ -34,9 +34,9 @@ def draft_for(
     for node in editing.dicts_in(datasets):
         node.update({"times": 1} if "times" in node else {})
 
-    stock_side = editing.longest_side(datasets[1])
-    if stock_side and "SSD" not in repr(config["model"]):  # its anchors are made for one size
-        factor = sizing.long_side(table, stock_side) / stock_side
+    stock_sides = editing.sides(datasets[1])
+    if stock_sides and "SSD" not in repr(config["model"]):  # its anchors are made for one size
+        factor = sizing.image_factor(table, stock_sides)
         editing.scale_images([datasets, config["model"].get("data_preprocessor")], factor)
     if config["model"].get("type") == "SOLOv2":
         head = config["model"]["mask_head"]
