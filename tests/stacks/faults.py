@@ -30,12 +30,13 @@ class Fault(Hook):
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
         elif self.what == "end a child":
-            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
-            child.start()
-            time.sleep(1)
-            child.terminate()
-            child.join()
-            assert child.exitcode == -signal.SIGTERM
+            for delay in (0, 0, 0, 1):  # also before the child has run at all
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
+                child.start()
+                time.sleep(delay)
+                child.terminate()
+                child.join()
+                assert child.exitcode == -signal.SIGTERM
         elif self.what == "signal the launcher":
             os.kill(os.getppid(), signal.SIGTERM)
             signal.sigtimedwait({signal.SIGUSR1}, 1)

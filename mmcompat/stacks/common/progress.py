@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
-from multiprocessing.util import register_after_fork
 from typing import Any
 
 from mmcompat.distributed import job
@@ -15,6 +15,7 @@ from mmcompat.stacks.common.events import on
 
 _asked_to_stop = threading.Event()
 _former_handler: list[Any] = []
+_forking = threading.local()
 
 
 @on("before_train_epoch")
@@ -73,5 +74,19 @@ def release_signal(_: Any) -> None:
         signal.signal(signal.SIGTERM, _former_handler.pop() or signal.SIG_DFL)
 
 
-# A pool, such as VOC's metric forks, ends its workers with SIGTERM and then waits for them.
-register_after_fork(_asked_to_stop, release_signal)
+def _hold_signal() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+
+def _let_signal_through() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _release_in_child() -> None:
+    release_signal(None)
+    _let_signal_through()
+
+
+# A pool, such as VOC's metric forks, ends its workers with SIGTERM and then waits for them. The signal is held
+# over the fork, since one that came before the child had dropped our handler would be lost.
+os.register_at_fork(before=_hold_signal, after_in_parent=_let_signal_through, after_in_child=_release_in_child)
