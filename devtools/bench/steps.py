@@ -42,7 +42,8 @@ class Worker:
 
     def answer(self) -> dict[str, Any]:
         assert self.process.stdout is not None
-        return dict(json.loads(self.process.stdout.readline()))
+        # torch 1.x prints a line of its own as it is imported.
+        return dict(json.loads(next(line for line in self.process.stdout if line.startswith("{"))))
 
     def close(self) -> None:
         self.process.communicate()
