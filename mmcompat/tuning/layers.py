@@ -78,8 +78,7 @@ class Convolution(TunedForward):
 
     def _low_kernel(self, norm: Any, in_pairs: bool) -> tuple[list[Tensor], Any]:
         """Converted once a forward, since a head runs on every level of the pyramid."""
-        converted, key = _low_kernels.get(None), (self, in_pairs, torch.is_grad_enabled())
-        converted = {} if converted is None else converted
+        converted, key = _low_kernels.get({}), (self, in_pairs, torch.is_grad_enabled())
         if key not in converted:
             weight, bias = self._kernel(norm)
             bias, *weights = _as(torch.bfloat16, bias, *(row_kernels(weight) if in_pairs else [weight]))
