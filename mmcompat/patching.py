@@ -9,7 +9,7 @@ import functools
 import inspect
 import os
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator, Sequence, TypeVar
 
 from mmcompat.importing import ImportWatcher
@@ -132,12 +132,12 @@ def _wrap(wrapper: Callable[..., Any], original: Any) -> Any:
     if isinstance(original, property):
         return original.getter(_wrap(wrapper, original.fget))
 
-    # The name is kept so that the result pickles as the original does.
-    @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    return patched
+    # With the original's name it pickles as that does, and with its globals TorchScript compiles that one's source.
+    names = getattr(original, "__globals__", globals())
+    return functools.wraps(original)(FunctionType(patched.__code__, names, closure=patched.__closure__))
 
 
 @contextlib.contextmanager
@@ -169,6 +169,8 @@ def _install(patch: Patch) -> None:
     except AttributeError:
         patch.state = "target absent"
         return
+    if isinstance(owner, type) and attribute not in vars(owner) and inspect.isfunction(original):
+        original = _inherited(owner, attribute, original)
     replacement = patch.change(original)
     if isinstance(owner, ModuleType) and not patch.local:
         _rebind(original, replacement)
@@ -178,6 +180,16 @@ def _install(patch: Patch) -> None:
         setattr(owner, attribute, replacement)
         _undo_steps.append(lambda: delattr(owner, attribute) if inherited else setattr(owner, attribute, original))
     patch.state = "applied"
+
+
+def _inherited(owner: type, name: str, found: Callable[..., Any]) -> Callable[..., Any]:
+    """Looked up at each call, as it was before `owner` had a method of that name."""
+
+    @functools.wraps(found)
+    def inherited(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(super(owner, instance), name)(*args, **kwargs)
+
+    return inherited
 
 
 def _rebind(old: object, new: object) -> None:

@@ -11,10 +11,10 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mmcompat.ops.matmul import product
 from mmcompat.ops.sampling import crossed_taps, sum_rows
+from mmcompat.tuning.gradients import convolution_gradients, needs_plain_backward
 
 _TILE, _POINTS = 4, 6
 _PLANES = _POINTS**2
@@ -187,9 +187,10 @@ class Winograd(torch.autograd.Function):
         return _joined(parts)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         input, weight = ctx.saved_tensors
+        if needs_plain_backward(gradient):
+            return convolution_gradients(gradient, input, weight, ((1, 1), (1, 1), (1, 1), 1), ctx.needs_input_grad)
         for_input, for_weight, for_bias = ctx.needs_input_grad
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         kernel_gradient, step, parts = _KernelGradient(weight), _images_at_once(input), []

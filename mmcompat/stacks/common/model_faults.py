@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmcompat import settings
-from mmcompat.patching import Overlay, arguments, wraps
-from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3
+from mmcompat.patching import wraps
+from mmcompat.stacks import BOTH_LINES, LINE_3
 
 
 @wraps(
@@ -61,25 +60,3 @@ def accept_shipped_config(original: Any, head: Any, num_classes: int = 1, *args:
 def give_loss_attribute(original: Any, head: Any, *args: Any, **kwargs: Any) -> None:
     original(head, *args, **kwargs)
     head.loss_cls = getattr(head, "loss_cls", None)
-
-
-class _SplitByImage(Overlay):
-    """A batch of maps in which `[[image]]` is a view."""
-
-    def __getitem__(self, images: list[int]) -> Any:
-        (image,) = images
-        return self.parts[image]
-
-
-_SOLOV2_HEAD = "mmdet.models.dense_heads.solov2_head:SOLOV2Head"
-_NO_COPIES = "On the CPU, the loss no longer copies an image's mask features, and a batch's gradient, at every level."
-
-
-@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss", LINE_2, _NO_COPIES)
-@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss_by_feat", LINE_3, _NO_COPIES)
-def split_features_once(original: Any, *args: Any, **kwargs: Any) -> Any:
-    call = arguments(original, *args, **kwargs)
-    features = call.arguments["mask_feats"]
-    if features.device.type == "cpu" and settings.current().tuning:
-        call.arguments["mask_feats"] = _SplitByImage(features, parts=features.split(1))
-    return original(*call.args, **call.kwargs)

@@ -8,6 +8,7 @@ from mmcompat.patching import wraps
 from mmcompat.stacks import LINE_2, LINE_3, adapter
 from mmcompat.stacks.common.missing_ops import require_ops
 from mmcompat.stacks.common.mistakes import config_mistakes
+from mmcompat.stacks.common.tuning import tune
 
 _CHECKED = "Names an unknown type, or an op that cannot run here. Tunes a model that is built for the CPU."
 
@@ -16,7 +17,6 @@ _CHECKED = "Names an unknown type, or an op that cannot run here. Tunes a model 
 @wraps("model-build", "mmengine.runner.runner:Runner.build_model", LINE_3, _CHECKED)
 def build_checked(original: Any, *args: Any, **kwargs: Any) -> Any:
     from mmcompat.distributed.sync_bn import convert_for_cpu
-    from mmcompat.stacks.common.tuning import tune
 
     with config_mistakes():
         model = original(*args, **kwargs)

@@ -1,75 +1,27 @@
-"""Which of upstream's modules get which tuned forward."""
+"""The way from upstream's modules into tuning."""
 
 from __future__ import annotations
 
+import functools
 import logging
-from typing import Any, Iterator
-
-from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from typing import Any
 
 from mmcompat import settings
 from mmcompat.log import say_once
-from mmcompat.tuning import layers
+from mmcompat.patching import Overlay, arguments, wraps
+from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3
 from mmcompat.tuning.machine import bf16_obstacle
 
-# Upstream's classes that never call `.view` on a feature map and never hand one to a compiled op on the CPU.
-_ANY_LAYOUT = {
-    *(
-        "ConvModule",
-        "Conv2d",
-        "ConvTranspose2d",
-        "Linear",
-        "ConvAWS2d",
-        "SAConv2d",
-        "Scale",
-        "Sequential",
-        "ModuleList",
-    ),
-    *("SyncBatchNorm", "CpuSyncBatchNorm", "DeformConv2dPack", "ModulatedDeformConv2dPack", "RoIAlign"),
-    *(
-        "ResNet",
-        "ResNetV1d",
-        "ResNeXt",
-        "DetectoRS_ResNet",
-        "DetectoRS_ResNeXt",
-        "ResLayer",
-        "Bottleneck",
-        "BasicBlock",
-    ),
-    *("FPN", "RFP", "ASPP", "DetDataPreprocessor"),
-    *("RPNHead", "RetinaHead", "FCOSHead", "ATSSHead", "SOLOV2Head", "MaskFeatModule"),
-    *("StandardRoIHead", "CascadeRoIHead", "HybridTaskCascadeRoIHead", "SingleRoIExtractor"),
-    *("Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "FCNMaskHead", "HTCMaskHead", "FusedSemanticHead"),
-    *("FasterRCNN", "MaskRCNN", "CascadeRCNN", "HybridTaskCascade", "RetinaNet", "FCOS", "ATSS", "SOLOv2"),
-}
-_UPSTREAM = ("mmcv.", "mmengine.", "mmdet.", "mmcompat.")
-_TORCHS_OWN = ("Conv", "Linear", "BatchNorm", "GroupNorm", "ReLU", "Pool", "Upsample", "Identity", "Dropout", "Loss")
+_TUNED = "On the CPU, a built model's convolutions and linear layers take faster ways to the same result."
+_ONE_OP = "In a tuned model, ConvAWS standardises in one op."
 
 
-def tune(model: nn.Module) -> None:
+def tune(model: Any) -> None:
+    from mmcompat.tuning import regions
+
     bf16 = _uses_bf16()
-    if not settings.current().tuning:
-        return
-    for layer in model.modules():
-        if _is_upstream(layer, "ConvAWS2d", "SAConv2d"):
-            vars(layer)["_get_weight"] = layers.Standardisation(layer)
-        if type(layer) is nn.Conv2d or _is_upstream(layer, "Conv2d", "ConvAWS2d"):
-            if layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
-                _set_forward(layer, layers.Convolution(layer, bf16))
-        elif type(layer) is nn.Linear or _is_upstream(layer, "Linear"):
-            _set_forward(layer, layers.Linear(layer, bf16))
-    for parent in model.modules():
-        for convolution, norm in _convolutions_before_norms(parent):
-            forward = vars(convolution).get("forward")
-            if isinstance(forward, layers.Convolution) and isinstance(getattr(parent, norm), _BatchNorm):
-                forward.norm = (parent, norm)
-                _set_forward(getattr(parent, norm), layers.Norm(getattr(parent, norm)))
-    _mark_layouts(model)
-    _open_regions(model)
-    for part in (getattr(model, "backbone", None), getattr(model, "neck", None)) if bf16 else ():
-        if part is not None and hasattr(part, "mmcompat_takes_any_layout") and _can_stay_low(part):
-            vars(part)["forward"] = layers.Region(part, keeps_bf16=True)
+    if settings.current().tuning:
+        regions.tune(model, bf16)
 
 
 def _uses_bf16() -> bool:
@@ -83,57 +35,46 @@ def _uses_bf16() -> bool:
     return obstacle is None
 
 
-def _set_forward(layer: nn.Module, forward: layers.TunedForward) -> None:
-    vars(layer).setdefault("forward", forward)
+@wraps("tuning", "mmcv.runner.base_module:BaseModule.__call__", LINE_2, _TUNED)
+@wraps("tuning", "mmengine.model.base_module:BaseModule.__call__", LINE_3, _TUNED)
+@wraps("tuning", "mmcv.cnn.bricks.conv_module:ConvModule.__call__", BOTH_LINES, _TUNED)
+def call_tuned(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from mmcompat.tuning import regions
+
+    return regions.call(module, functools.partial(original, module), args, kwargs)
 
 
-def _is_upstream(module: nn.Module, *names: str) -> bool:
-    return type(module).__module__.startswith(_UPSTREAM) and type(module).__name__ in names
+@wraps(
+    "aws-standardise",
+    "mmcv.cnn.bricks.conv_ws:ConvAWS2d._get_weight",
+    BOTH_LINES,
+    _ONE_OP,
+)
+def standardise_in_one_op(original: Any, layer: Any, weight: Any) -> Any:
+    from mmcompat.tuning import kernels, regions
+
+    if not regions.is_active() or weight[0].numel() == 1:
+        return original(layer, weight)
+    return kernels.standardised(weight, layer.weight_gamma, layer.weight_beta)
 
 
-def _convolutions_before_norms(parent: Any) -> Iterator[tuple[nn.Module, str]]:
-    if _is_upstream(parent, "ConvModule"):
-        if parent.with_norm and parent.order[:2] == ("conv", "norm"):
-            yield parent.conv, parent.norm_name
-    elif type(parent) is nn.Sequential:
-        children = list(parent._modules.items())
-        yield from ((first, name) for (_, first), (name, _) in zip(children, children[1:]))
-    elif _is_upstream(parent, *_ANY_LAYOUT) and not getattr(parent, "with_plugins", False):  # ResNets and their blocks
-        for number in "123":
-            if hasattr(parent, f"conv{number}") and hasattr(parent, f"norm{number}_name"):
-                yield getattr(parent, f"conv{number}"), getattr(parent, f"norm{number}_name")
+class _SplitByImage(Overlay):
+    """A batch of maps in which `[[image]]` is a view."""
+
+    def __getitem__(self, images: list[int]) -> Any:
+        (image,) = images
+        return self.parts[image]
 
 
-def _mark_layouts(module: nn.Module) -> bool:
-    """Marks each module that takes any layout, as all its parts do."""
-    home, name = type(module).__module__, type(module).__name__
-    is_known = (
-        _is_upstream(module, *_ANY_LAYOUT)
-        or home.startswith("mmdet.models.losses.")
-        or (home.startswith("torch.nn.") and (name in _ANY_LAYOUT or any(word in name for word in _TORCHS_OWN)))
-    )
-    # Activation checkpointing repeats a block's forward after its region has ended.
-    is_safe = all([*map(_mark_layouts, module.children()), is_known, not getattr(module, "with_cp", False)])
-    if is_safe:
-        vars(module)["mmcompat_takes_any_layout"] = True
-    return is_safe
+_SOLOV2_HEAD = "mmdet.models.dense_heads.solov2_head:SOLOV2Head"
+_NO_COPIES = "On the CPU, the loss no longer copies an image's mask features, and a batch's gradient, at every level."
 
 
-def _open_regions(module: nn.Module) -> None:
-    """At the outermost safe modules that have a forward."""
-    has_no_forward = isinstance(module, nn.ModuleList) or type(module).__name__.endswith("RoIHead")
-    if hasattr(module, "mmcompat_takes_any_layout") and not has_no_forward and next(module.children(), None):
-        _set_forward(module, layers.Region(module))
-    else:
-        for child in module.children():
-            _open_regions(child)
-
-
-def _can_stay_low(part: nn.Module) -> bool:
-    """Whether every layer with weights takes bfloat16. SAC without deformation convolves by itself."""
-    return not any(
-        isinstance(layer, (nn.Linear, nn.modules.conv._ConvNd))
-        and not isinstance(vars(layer).get("forward"), layers.Convolution)
-        and not getattr(layer, "use_deform", False)
-        for layer in part.modules()
-    )
+@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss", LINE_2, _NO_COPIES)
+@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss_by_feat", LINE_3, _NO_COPIES)
+def split_features_once(original: Any, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    features = call.arguments["mask_feats"]
+    if features.device.type == "cpu" and "mmcompat_tuning" in vars(args[0]):
+        call.arguments["mask_feats"] = _SplitByImage(features, parts=features.split(1))
+    return original(*call.args, **call.kwargs)

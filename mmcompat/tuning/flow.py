@@ -1,0 +1,216 @@
+"""Faster versions of torch's functions, chosen from the tensors that each call really gets.
+
+Nothing here knows which module made a call. So it does not matter what a model shares, skips or reconfigures.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, Container, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.utils import _pair
+from torch.overrides import TorchFunctionMode
+
+from mmcompat.tuning import kernels
+from mmcompat.tuning.postponed import Convolution, Placeholder, Postponed
+from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
+from mmcompat.tuning.views import CopiedView
+
+# Narrower layers predict boxes and scores. They cost little, and keep float32's precision.
+_NARROWEST_IN_BF16 = 96
+_SMALLEST_LINEAR = 2**24  # multiply-adds
+
+
+class _Norm(NamedTuple):
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+
+class Flow(TorchFunctionMode):
+    """Sees every op of one forward. A method that returns None leaves the call to torch, with its own errors."""
+
+    def __init__(self, kernel_shapes: Container[torch.Size], may_fold: bool, bf16: bool) -> None:
+        # Of the model's layers. Other kernels are predicted ones, as in SOLOv2's loss, and are left alone.
+        self._kernel_shapes = kernel_shapes
+        self._may_fold, self._bf16 = may_fold, bf16
+        self.stays_in_bf16 = False  # from layer to layer
+        self.is_paused = False
+        self._postponed: list[Postponed] = []
+        self._copied_views: list[CopiedView] = []
+        self._bf16_kernels: dict[object, tuple[Any, ...]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._postponed and args and type(args[0]) is Placeholder:
+            if func is Tensor.dim:  # BatchNorm asks
+                return 4
+            if func is F.batch_norm and (folded := self._fold(*args, **kwargs)) is not None:
+                return folded
+        if self._postponed or self._copied_views:
+            self.settle()
+        faster = None if self.is_paused else _FASTER.get(func)
+        result = faster(self, *args, **kwargs) if faster else None
+        if result is None:
+            result = func(*args, **kwargs)
+        if self._copied_views:  # the op may have been a write, and its tensor may not live to see another
+            self.settle_views()
+        return result
+
+    def settle(self) -> None:
+        """Before any other op, which might read a result or change an input."""
+        self.settle_views()
+        while self._postponed:
+            self._postponed.pop().settle()
+
+    def settle_views(self) -> None:
+        self._copied_views = [view for view in self._copied_views if view.synchronise()]
+
+    def conv2d(
+        self,
+        input: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor | None:
+        geometry = kernels.Geometry(_pair(stride), _pair(padding), _pair(dilation), groups)
+        if not (self._takes(input, weight, bias) and self._is_sound(input, weight, geometry)):
+            return (
+                F.conv2d(input.float(), weight, bias, stride, padding, dilation, groups)
+                if self._is_low(input)
+                else None
+            )
+        convolution = Convolution(input, weight, bias, geometry)
+        compute = functools.partial(self._convolve, convolution, None, self.stays_in_bf16)
+        if not self._may_fold:
+            return compute()
+        self._postponed.append(Postponed(convolution, torch.bfloat16 if self.stays_in_bf16 else torch.float32, compute))
+        return self._postponed[-1].placeholder()
+
+    def linear(self, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
+        fits = self._takes(input, weight, bias) and weight.dim() == 2 and input.shape[-1:] == weight.shape[1:]
+        if not fits or input.numel() * len(weight) < _SMALLEST_LINEAR:
+            return None
+        dtype = torch.bfloat16 if self._bf16 and len(weight) >= _NARROWEST_IN_BF16 else torch.float32
+        return kernels.linear(*_as(dtype, input, weight, bias)).float()
+
+    def view(self, tensor: Tensor, *shape: Any, **named: Any) -> Tensor:
+        try:
+            return tensor.view(*shape, **named)
+        except RuntimeError as error:
+            if "stride" not in str(error):
+                raise
+        copy = tensor.contiguous()
+        self._copied_views.append(CopiedView(tensor, copy))
+        return copy.view(*shape, **named)
+
+    def view_as(self, tensor: Tensor, other: Tensor) -> Tensor:
+        return self.view(tensor, other.shape)
+
+    def _is_low(self, input: Any) -> bool:
+        return self.stays_in_bf16 and getattr(input, "dtype", None) == torch.bfloat16
+
+    def _takes(self, input: Any, weight: Any, bias: Any) -> bool:
+        return (
+            _is_plain(weight)
+            and (_is_plain(input) or self._is_low(input))
+            and input.numel() > 0
+            and (bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1]))
+            and not torch.is_autocast_cpu_enabled()
+        )
+
+    def _is_sound(self, input: Tensor, weight: Tensor, geometry: kernels.Geometry) -> bool:
+        stride, padding, dilation, groups = geometry
+        return (
+            input.dim() == 4
+            and weight.shape in self._kernel_shapes
+            and [*map(type, (*stride, *padding, *dilation, groups))] == [int] * 7
+            and min(*stride, *dilation, groups) > 0 <= min(padding)
+            and input.shape[1] == weight.shape[1] * groups
+            and len(weight) % groups == 0
+            and min(geometry.output_shape(input, weight)) > 0
+        )
+
+    def _fold(
+        self,
+        input: Placeholder,
+        running_mean: Any,
+        running_var: Any,
+        weight: Any = None,
+        bias: Any = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> Tensor | None:
+        """The convolution's own result stays postponed, and is computed too if anything still holds it."""
+        postponed, terms = input.postponed, [running_mean, running_var, *(t for t in (weight, bias) if t is not None)]
+        if training or postponed.with_grad != torch.is_grad_enabled():
+            return None
+        if not all(_is_plain(term) and term.shape == postponed.convolution.weight.shape[:1] for term in terms):
+            return None
+        norm = _Norm(running_mean, running_var, weight, bias, eps)
+        return self._convolve(postponed.convolution, norm, postponed.dtype == torch.bfloat16)
+
+    def _convolve(self, convolution: Convolution, norm: _Norm | None, stays_in_bf16: bool) -> Tensor:
+        input, geometry = convolution.input, convolution.geometry
+        if not (self._bf16 and (stays_in_bf16 or len(convolution.weight) >= _NARROWEST_IN_BF16)):
+            return kernels.convolve(input, *_kernel(convolution, norm), geometry)
+        input = input.to(torch.bfloat16, memory_format=torch.channels_last)
+        in_pairs = kernels.suits_row_pairs(input, convolution.weight, geometry)
+        weights, bias = self._bf16_kernel(convolution, norm, in_pairs)
+        output = (
+            convolve_row_pairs(input, weights, bias)
+            if in_pairs
+            else kernels.convolve(input, weights[0], bias, geometry)
+        )
+        return output if stays_in_bf16 else output.float()
+
+    def _bf16_kernel(self, convolution: Convolution, norm: _Norm | None, in_pairs: bool) -> tuple[list[Tensor], Any]:
+        """Converted once a forward, since a head runs on every level of the pyramid."""
+        sources = [each for each in (convolution.weight, convolution.bias, *(norm or ())) if isinstance(each, Tensor)]
+        key = (*((id(each), each._version) for each in sources), in_pairs, torch.is_grad_enabled())
+        if key in self._bf16_kernels:
+            return self._bf16_kernels[key][0]
+        weight, bias = _kernel(convolution, norm)
+        bias, *weights = _as(torch.bfloat16, bias, *(row_kernels(weight) if in_pairs else [weight]))
+        converted = [part.contiguous(memory_format=torch.channels_last) for part in weights], bias
+        if isinstance(convolution.weight, nn.Parameter):  # any other is made anew for each call
+            self._bf16_kernels[key] = (converted, sources)  # which keeps their ids their own
+        return converted
+
+
+_FASTER: dict[object, Callable[..., Tensor | None]] = {
+    F.conv2d: Flow.conv2d,
+    F.linear: Flow.linear,
+    Tensor.view: Flow.view,
+    Tensor.view_as: Flow.view_as,
+}
+
+
+def _kernel(convolution: Convolution, norm: _Norm | None) -> tuple[Tensor, Tensor | None]:
+    """Folded anew at every step and inside the graph: the affine terms may train, and EMA writes through `.data`."""
+    weight, bias = convolution.weight, convolution.bias
+    if norm is None:
+        return weight, bias
+    scale = (norm.variance + norm.eps).rsqrt()
+    scale = scale if norm.weight is None else scale * norm.weight
+    shift = (-norm.mean if bias is None else bias - norm.mean) * scale
+    return weight * scale.view(-1, 1, 1, 1), shift if norm.bias is None else shift + norm.bias
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) not in (Tensor, nn.Parameter):
+        return False
+    return value.dtype == torch.float32 and value.device.type == "cpu" and value.layout == torch.strided
+
+
+def _as(dtype: torch.dtype, *tensors: Any) -> list[Any]:
+    return [None if tensor is None else tensor.to(dtype) for tensor in tensors]

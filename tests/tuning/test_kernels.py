@@ -1,0 +1,58 @@
+"""Each faster kernel against torch's."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+
+from mmcompat.tuning import kernels
+from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
+from mmcompat.tuning.winograd import Winograd
+from tests.ops.oracle import assert_same_with_gradients
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_is_a_convolution(seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    images, channels, outputs = pick.choice([1, 3, 70]), pick.randint(1, 20), pick.randint(1, 20)
+    image = torch.randn(images, channels, pick.randint(1, 19), pick.randint(1, 19))
+    assert_same_with_gradients(
+        lambda *tensors: Winograd.apply(*tensors).mul_(2),
+        lambda *tensors: 2 * torch.conv2d(*tensors, 1, 1),
+        *(image, torch.randn(outputs, channels, 3, 3) / 9, torch.randn(outputs)),
+        tolerance=5e-4,
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_row_pairs_are_a_convolution(seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    channels, outputs = pick.randint(1, 9), pick.randint(1, 9)
+    assert_same_with_gradients(
+        lambda image, weight, bias: convolve_row_pairs(image, row_kernels(weight), bias).relu_(),
+        lambda *tensors: torch.conv2d(*tensors, 1, 1).relu_(),
+        torch.randn(pick.randint(1, 3), channels, 1 + seed, pick.randint(1, 9)),
+        *(torch.randn(outputs, channels, 3, 3) / 9, torch.randn(outputs)),
+        tolerance=1e-4,
+    )
+
+
+def test_winograd_gives_exact_zeros_where_a_convolution_does():
+    torch.manual_seed(0)
+    image, weight = torch.randn(2, 4, 19, 18) * (torch.rand(2, 1, 19, 18) < 0.1), torch.randn(5, 4, 3, 3)
+    image[0] = image[0].clamp(max=0)
+    assert torch.equal(Winograd.apply(image, weight, None) == 0, torch.conv2d(image, weight, None, 1, 1) == 0)
+
+
+@pytest.mark.parametrize("channels, outputs, stride", [(200, 130, 1), (130, 300, 2), (300, 3, 1)])
+def test_pointwise_convolution(channels, outputs, stride):
+    layer = nn.Conv2d(channels, outputs, 1, stride)
+    assert_same_with_gradients(
+        lambda *tensors: kernels.convolve(*tensors, kernels.Geometry((stride, stride), (0, 0), (1, 1), 1)).relu_(),
+        lambda *tensors: torch.conv2d(*tensors, stride).relu_(),
+        *(torch.randn(2, channels, 40, 39), layer.weight.detach(), layer.bias.detach()),
+        tolerance=1e-3,
+    )
