@@ -92,5 +92,6 @@ def _be_rank(argv: list[str], variables: dict[str, str], output: str) -> None:
     sys.argv = argv
     try:
         runpy.run_path(argv[0], run_name="__main__")
-    except SystemExit as error:
-        sys.exit(error.code)  # as the interpreter does; Python 3.8's multiprocessing reads `args` instead
+    except Exception:
+        sys.excepthook(*sys.exc_info())  # as the interpreter does, and multiprocessing does not
+        sys.exit(1)

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
+import re
+import sys
 import zlib
 from pathlib import Path
+from types import TracebackType
+from typing import Any, Callable, Iterator
 
 from mmcompat.text import printable
 
+_NO_MEMORY = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|CUDA out of memory|std::bad_alloc|Insufficient memory"
+    r"|DataLoader worker .* is killed by signal: (Killed|Bus error)"
+)
 
-class UserError(SystemExit, Exception):
+
+class UserError(Exception):
     """Something that the user has to fix. The message says what was found, what was expected and the fix.
 
-    `except Exception` catches it. Uncaught, it ends the process with status 1 and its message alone, because it
-    is also a `SystemExit`: that is how mmdet's unedited tools stop without a traceback.
+    Uncaught, it is printed without a traceback, which is how mmdet's unedited tools end with the message alone.
     """
 
     def __init__(self, message: str) -> None:
@@ -22,11 +30,37 @@ class UserError(SystemExit, Exception):
         if message.startswith(f"Caught {type(self).__name__} "):
             message = message.rpartition(f"\n{type(self).__module__}.{type(self).__name__}: ")[2].rstrip() or message
         super().__init__(message)
+        if not isinstance(sys.excepthook, _MessageOnly):  # only now, so that a sound job never has the hook
+            sys.excepthook = _MessageOnly(sys.excepthook)
 
-    @functools.cached_property
-    def code(self) -> str | int:  # type: ignore[override]
-        message = f"mmcompat: error: {printable(str(self))}"
-        return message if _first_on_this_node(message) else 1
+
+class _MessageOnly:
+    def __init__(self, former: Callable[..., Any]) -> None:
+        self._former = former
+
+    def __call__(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if not isinstance(error, UserError):
+            self._former(kind, error, traceback)
+        elif _first_on_this_node(message := f"mmcompat: error: {printable(str(error))}"):
+            print(message, file=sys.stderr)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or not is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+        raise UserError(
+            f"The job ran out of memory ({cause}).\nUse a smaller batch or image size, or fewer ranks or loader "
+            "workers on this node. `mmcompat rehearse` measures what a rank needs."
+        ) from error
 
 
 def _first_on_this_node(message: str) -> bool:

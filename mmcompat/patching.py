@@ -40,7 +40,8 @@ class Patch:
 
     @property
     def needed(self) -> bool:
-        return all(map(satisfied, self.versions))
+        left_out = os.environ.get("MMCOMPAT_WITHOUT", "").split(",")
+        return self.name not in left_out and all(map(satisfied, self.versions))
 
 
 class Overlay:
@@ -54,6 +55,7 @@ class Overlay:
 
 
 _declared: dict[str, list[Patch]] = {}
+_unfinished: list[str] = []
 _undo_steps: list[Callable[[], None]] = []
 
 
@@ -111,9 +113,8 @@ def apply() -> None:
     if is_disabled() or _watcher in sys.meta_path:
         return
     sys.meta_path.insert(0, _watcher)
-    for module in _declared:
-        if module in sys.modules:
-            _patch_module(module)
+    _unfinished[:] = [module for module in _declared if sys.modules.get(module)]
+    _patch_finished()
 
 
 def undo() -> None:
@@ -149,6 +150,19 @@ def _importing(module: str) -> Iterator[None]:
                 patch.state = "applied"
         yield
     _patch_module(module)
+    _patch_finished()
+
+
+def _patch_finished() -> None:
+    """The start-up hook may switch mmcompat on while a target is part-way through its own import."""
+    for module in list(_unfinished):
+        if (
+            module in _unfinished
+            and module in sys.modules
+            and not getattr(sys.modules[module].__spec__, "_initializing", False)
+        ):
+            _unfinished.remove(module)
+            _patch_module(module)
 
 
 _watcher = ImportWatcher(_declared, _importing)

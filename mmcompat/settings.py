@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
 import re
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from mmcompat.errors import UserError
 from mmcompat.findings import CODES
@@ -145,17 +147,34 @@ class Settings:
         return cls(**values)
 
 
-_current = Settings()
+_chosen = Settings()
+_fixed: contextvars.ContextVar[Settings | None] = contextvars.ContextVar("fixed_settings", default=None)
 
 
 def current() -> Settings:
-    """The settings of the config that was read or run last."""
-    return _current
+    """Those of the run or the build in progress. Otherwise, those of the config that was used last."""
+    return _fixed.get() or _chosen
 
 
 def use(settings: Settings) -> None:
-    global _current
-    _current = settings
+    """Does nothing while they are fixed."""
+    global _chosen
+    if _fixed.get() is None:
+        _chosen = settings
+
+
+@contextlib.contextmanager
+def fixed() -> Iterator[None]:
+    """A config that is read meanwhile, such as a teacher's, is not the one that runs."""
+    token = _fixed.set(current())
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
+
+
+def are_fixed() -> bool:
+    return _fixed.get() is not None
 
 
 def configure(**given: Any) -> None:

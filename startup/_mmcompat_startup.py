@@ -1,4 +1,4 @@
-"""Imports mmcompat first when `mmdet` is about to be imported and would fail as it stands.
+"""Imports mmcompat first when OpenMMLab is about to fail as it stands, before any config could ask for it.
 
 mmcompat.pth loads this at every interpreter start, so the top level imports only what `site` already has.
 """
@@ -18,32 +18,73 @@ def _version_in(spec: object, file_name: str, variable: str) -> "tuple[int, ...]
     return tuple(map(int, found.groups())) if found else None
 
 
-def _mmdet_would_fail() -> bool:
+def _lacks_compiled_ops() -> bool:
     from importlib.machinery import PathFinder
+    from importlib.util import find_spec
+
+    mmcv = find_spec("mmcv")
+    return mmcv is not None and PathFinder.find_spec("mmcv._ext", mmcv.submodule_search_locations) is None
+
+
+def _compiled_ops_fail() -> bool:
+    """They may also be built for another torch."""
+    try:
+        __import__("torch")
+        __import__("mmcv._ext")
+    except ImportError:
+        return True
+    return False
+
+
+def _mmdet_would_fail() -> bool:
     from importlib.util import find_spec
 
     mmcv, mmdet = find_spec("mmcv"), find_spec("mmdet")
     if mmcv is None or mmdet is None:
         return False
-    if PathFinder.find_spec("mmcv._ext", mmcv.submodule_search_locations) is None:
-        return True
-    installed = _version_in(mmcv, "version.py", "__version__")
-    refused_from = _version_in(mmdet, "__init__.py", "mmcv_maximum_version")
-    return installed is not None and refused_from is not None and installed >= refused_from >= (2,)
+    installed = _version_in(mmcv, "version.py", "__version__") or ()
+    refused_from = _version_in(mmdet, "__init__.py", "mmcv_maximum_version") or ()
+    has_new_flag = installed < (2,) and any(word.startswith("--local-rank") for word in sys.argv)
+    return _lacks_compiled_ops() or installed >= refused_from >= (2,) or has_new_flag
 
 
-class _BeforeMmdet:
+def _package_configs_would_fail() -> bool:
+    """mmengine resolves `_base_ = 'mmdet::...'` through pkg_resources, which setuptools removed."""
+    from importlib.util import find_spec
+
+    return find_spec("pkg_resources") is None and find_spec("mmdet") is not None
+
+
+_WOULD_FAIL = {"mmdet": _mmdet_would_fail, "mmcv.ops": _compiled_ops_fail, "mmengine": _package_configs_would_fail}
+
+
+class _BeforeOpenMMLab:
+    def __init__(self) -> None:
+        self._awaited = dict(_WOULD_FAIL)
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name != "mmdet":
+        if name not in self._awaited or "mmcompat" in sys.modules or not self._awaited.pop(name)():
             return None
         from importlib.util import find_spec
 
-        sys.meta_path.remove(self)  # type: ignore[arg-type]
-        if _mmdet_would_fail():
-            import mmcompat  # noqa: F401
+        import mmcompat  # noqa: F401
+
         # The caller is part-way through sys.meta_path, which has just changed, so search afresh.
         return find_spec(name)
 
 
+def _lend_sequence_once(name: str) -> object:
+    """mmdet 2.x's browse_dataset.py begins with `from collections import Sequence`, which Python 3.10 removed."""
+    import collections.abc
+
+    if name != "Sequence":
+        raise AttributeError(f"module 'collections' has no attribute {name!r}")
+    if sys._getframe(1).f_globals["__name__"] == "__main__":  # the import machinery asks first
+        del vars(collections)["__getattr__"]
+    return collections.abc.Sequence
+
+
 if os.environ.get("MMCOMPAT_DISABLE", "0") in ("", "0"):
-    sys.meta_path.insert(0, _BeforeMmdet())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _BeforeOpenMMLab())  # type: ignore[arg-type]
+    if any(word.endswith("browse_dataset.py") for word in getattr(sys, "orig_argv", ())):
+        vars(__import__("collections"))["__getattr__"] = _lend_sequence_once

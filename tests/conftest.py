@@ -11,6 +11,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--patch", help="run only the tests that are marked with this patch")
+
+
+def pytest_collection_modifyitems(config, items):
+    if name := config.getoption("--patch"):
+        items[:] = [item for item in items if any(name in mark.args for mark in item.iter_markers("patch"))]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

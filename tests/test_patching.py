@@ -1,11 +1,12 @@
 import builtins
 import inspect
+import re
 import sys
 
 import pytest
 
 import mmcompat
-from tests.support import fresh, python
+from tests.support import ROOT, fresh, python
 
 # A package stands in for upstream, so that each order can run in an interpreter of its own in milliseconds.
 PRELUDE = """
@@ -87,3 +88,22 @@ def test_targets_exist_and_undo_restores_them_with_their_signatures():
 def test_disabled_is_stock():
     code = "import mmcompat, mmcv.utils.ext_loader as e; print(hasattr(e.load_ext, '__wrapped__'))"
     assert python("-c", code, env=dict(MMCOMPAT_DISABLE=1)).stdout.endswith("False\n")
+
+
+def test_every_patch_has_a_marked_test():
+    """scripts/without-patches shows that those tests fail without it."""
+    text = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    marks = " ".join(re.findall(r"mark\.patch\([^)]*", text))
+    assert [patch.name for patch in mmcompat.patches() if f'"{patch.name}"' not in marks] == []
+
+
+def test_disabled_leaves_forks_alone():
+    code = "import os; os.register_at_fork = lambda **hooks: print([h.__module__ for h in hooks.values()])"
+    assert "mmcompat" not in fresh(f"{code}; import mmcompat", env=dict(MMCOMPAT_DISABLE=1))
+
+
+def test_a_target_that_is_part_way_through_its_import_is_patched_later(tmp_path):
+    (tmp_path / "upstream.py").write_text("import mmcompat; mmcompat.apply()\ndef double(x): return 2 * x\n")
+    (tmp_path / "later.py").touch()
+    code = "patching.wraps('q', 'later:absent', [], '')(add_one); import upstream, later"
+    fresh(f"{PRELUDE}{code}; assert upstream.double(2) == 5", cwd=tmp_path)

@@ -1,1 +1,1 @@
-"""Two training steps and an evaluation, on two ranks, for a config of every family that mmdet ships."""
+"""A comparison with stock, and a run on two ranks, for a config of every family that mmdet ships."""

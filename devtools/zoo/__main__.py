@@ -23,7 +23,7 @@ def table() -> str:
     columns = []
     for number in (2, 3):
         by_family: dict[str, list[str]] = {}
-        for name, result in json.loads((_RESULTS / f"mmdet{number}.json").read_text()).items():
+        for name, result in json.loads((_RESULTS / f"mmdet{number}-compiled.json").read_text()).items():
             by_family.setdefault(name.partition("/")[0], []).append(result)
         columns.append({family: _worst(results) for family, results in by_family.items()})
     rows = [
@@ -35,7 +35,7 @@ def table() -> str:
         tried = [result for result in column.values() if not result.startswith("needs")]
         totals.append(f"**{sum(result.startswith(trial.WORKS) for result in tried)} of {len(tried)}**")
     head = [
-        "| Family | mmdet 2.28.2 | mmdet 3.3.0 |",
+        "| Family | mmdet 2.27.0 | mmdet 3.3.0 |",
         "|---|---|---|",
         f"| **Needing no other package** | {totals[0]} | {totals[1]} |",
     ]
@@ -43,12 +43,13 @@ def table() -> str:
 
 
 def _worst(results: list[str]) -> str:
-    others = [result for result in results if result != trial.WORKS]
-    return (
-        others[0].replace("|", "/")
-        if others
-        else trial.WORKS + (f" ({len(results)} configs)" if len(results) > 1 else "")
-    )
+    others = [result for result in results if not result.startswith(trial.WORKS)]
+    if others:
+        return others[0].replace("|", "/")
+    error = max(float(figure) for result in results for figure in re.findall(r"(?:losses|outputs) (\S+),", result))
+    notes = [f"{error:.0e}"] + [f"{len(results)} configs"] * (len(results) > 1)
+    notes += ["untuned"] * any(result.endswith("untuned") for result in results)
+    return f"{trial.WORKS} ({', '.join(notes)})"
 
 
 def main() -> None:
@@ -57,6 +58,7 @@ def main() -> None:
     parser.add_argument("--again", choices=["failed", "all"], help="repeat configs that have a result")
     parser.add_argument("--jobs", type=int, default=1, help="configs at a time")
     parser.add_argument("--stock", action="store_true", help="without mmcompat")
+    parser.add_argument("--compare-only", action="store_true", help="without the run on two ranks")
     parser.add_argument("--table", action="store_true", help="print the table of docs/zoo.md, and run nothing")
     args = parser.parse_args()
     if args.table:
@@ -64,7 +66,7 @@ def main() -> None:
         return
     warnings.simplefilter("ignore")
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
-    folder = _RESULTS / (Path(sys.prefix).name + "-stock" * args.stock)
+    folder = _RESULTS / (Path(sys.prefix).name + "-stock" * args.stock + "-compared" * args.compare_only)
     store = folder.with_name(f"{folder.name}.json")
     results = json.loads(store.read_text()) if store.exists() else {}
     data = draw_dataset(folder / "data", train_images=8, val_images=3, side=shrinking.SIDE)
@@ -77,11 +79,15 @@ def main() -> None:
     chosen = [name for name in families.configs() if re.search(args.pattern, name)]
     due = list(filter(is_due, chosen))
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
-        for name, result in zip(due, pool.map(lambda name: trial.run(name, data, folder / name[:-3], args.stock), due)):
+        for name, result in zip(
+            due,
+            pool.map(lambda name: trial.run(name, data, folder / name[:-3], args.stock, not args.compare_only), due),
+        ):
             results[name] = result
             store.write_text(json.dumps(results, indent=1, sort_keys=True))
             print(f"{name:80} {result}", flush=True)
-    print(f"mmdet {line()}.x: {sum(results[name] == trial.WORKS for name in chosen)} of {len(chosen)} configs work")
+    working = sum(results[name].startswith(trial.WORKS) for name in chosen)
+    print(f"mmdet {line()}.x: {working} of {len(chosen)} configs work")
     sys.exit(any(results[name].startswith("fails") for name in chosen))
 
 

@@ -29,7 +29,7 @@ def shrink(config: Any, data: Data) -> None:
 
     if "SSD" not in repr(model):  # its anchors are made for one size
         factor = SIDE / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
-        editing.scale_images([datasets, model.get("data_preprocessor")], factor, SIDE)
+        editing.scale_images(editing.sized_parts(config, datasets), factor, SIDE)
     for node in editing.dicts_in(config):
         node.update({key: 1 for key in ("times",) if key in node})
         if isinstance(node.get("init_cfg"), dict) and "checkpoint" in node["init_cfg"]:
@@ -51,9 +51,6 @@ def shrink(config: Any, data: Data) -> None:
         editing.set_num_classes(teacher, len(data.classes))
         editing.set_backbone_weights(teacher, None)
         model["teacher_config"] = dict(model=teacher)
-    if model.get("type") == "YOLOX" and line() == 2:
-        model.update(input_size=(SIDE, SIDE), random_size_range=(4, 6))
-
     sampler = config.get("train_dataloader", {}).get("sampler", {})
     recipe.set_loaders(config, batch_size=2, workers=0)
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations

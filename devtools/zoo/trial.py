@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import threading
 from pathlib import Path
@@ -13,11 +14,12 @@ from mmcompat.stacks import adapter
 from mmcompat.stacks.common.installed import Draft, shipped
 
 WORKS = "works"
+LARGEST_LOSS = 1e6
 _reading_configs = threading.Lock()  # upstream's reader changes sys.path
 
 
-def run(name: str, data: Data, folder: Path, stock: bool = False) -> str:
-    """WORKS, 'needs PACKAGE', or the cause. The output is left in `folder`."""
+def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool = True) -> str:
+    """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
         draft = Draft(name)
@@ -28,14 +30,44 @@ def run(name: str, data: Data, folder: Path, stock: bool = False) -> str:
             shrinking.shrink(draft.settings, data)
         except shrinking.NoData as error:
             return f"not run: {error}"
+        draft.settings["load_from"] = None if stock else str(folder / "weights.pth")
         config = draft.write(folder / "config.py", with_plugin=not stock)
+    try:
+        result = WORKS if stock else _compare(config, folder)
+        return (trains and result.startswith(WORKS) and _training_fault(config, folder)) or result
+    finally:
+        (folder / "weights.pth").unlink(missing_ok=True)
+
+
+def _compare(config: Path, folder: Path) -> str:
+    outcome = forked.run_script(Path(__file__).with_name("agreement.py"), [config, folder], [{}], timeout=1200)
+    (folder / "output.txt").write_text(outcome.output)
+    if not outcome.ok:
+        return _cause(outcome)
+    found = json.loads((folder / "agreement.json").read_text())
+    figures = "losses {losses:.0e}, outputs {outputs:.0e}, gradient {gradient:.0e} from {against}".format(**found)
+    return (
+        f"{WORKS}: {figures}"
+        if found["agrees"]
+        else f"fails: it differs by {figures}, at a loss of {found['loss']:.0e}"
+    )
+
+
+def _training_fault(config: Path, folder: Path) -> str | None:
     arguments = [shipped("tools", "train.py"), config, "--work-dir", folder / "run", "--launcher", "pytorch"]
     arguments += adapter("recipe").seed_flags(0)
     outcome = forked.run_script(Path(__file__).with_name("rank.py"), arguments, forked.torchrun_environment(2), grace=2)
     (folder / "output.txt").write_text(outcome.output)
     if not outcome.ok:
-        causes = re.findall(r"^(?:mmcompat: error|\w*(?:Error|Exception)): .*|^\w+Error$", outcome.output, re.MULTILINE)
-        return f"fails: {causes[0][:140] if causes else 'no rank said why'}"
+        return _cause(outcome)
     has_stepped_twice = re.search(r"\[ *2/\d+\].*loss", outcome.output)
     has_evaluated = re.search(r"(Epoch|Iter)\(val\)|Evaluating|mAP", outcome.output.rpartition("loss: ")[2])
-    return WORKS if has_stepped_twice and has_evaluated else "fails: it ended without two steps and an evaluation"
+    if not (has_stepped_twice and has_evaluated):
+        return "fails: it ended without two steps and an evaluation"
+    loss = max(map(float, re.findall(r" loss: (-?[\d.]+)", outcome.output)))
+    return None if loss < LARGEST_LOSS else f"fails: its loss reaches {loss:.0e}"
+
+
+def _cause(outcome: forked.Outcome) -> str:
+    causes = re.findall(r"^(?:mmcompat: error|\w*(?:Error|Exception)): .*|^\w+Error$", outcome.output, re.MULTILINE)
+    return f"fails: {causes[0][:140] if causes else 'no rank said why'}"

@@ -1,8 +1,10 @@
-"""Finding the newest whole checkpoint on one node."""
+"""Finding, on one node, the newest whole checkpoint that a run wrote. Other weights may lie beside it."""
 
 from __future__ import annotations
 
 import dataclasses
+import glob
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -10,6 +12,36 @@ from typing import Iterable, Sequence
 
 from mmcompat.checkpoints import loading
 from mmcompat.checkpoints.mark import Mark, mark_of, meta_of
+
+_USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth", "epoch_{}_iter_{}.pth")
+_FIELD = r"\{[^{}]*\}"
+
+
+@dataclasses.dataclass
+class Places:
+    """Where a config has its checkpoints saved."""
+
+    work_dir: str
+    out_dir: str | None = None
+    filename_tmpl: str | None = None
+    load_from: str | None = None  # which the run starts from, and so did not write
+
+    @property
+    def folders(self) -> list[Path]:
+        apart = [Path(self.out_dir, os.path.basename(self.work_dir.rstrip(os.sep)))] if self.out_dir else []
+        return list(dict.fromkeys([Path(self.work_dir), *apart]))
+
+    def periodic_files(self) -> list[Path]:
+        """Highest number first."""
+        found = {}
+        for template in filter(None, (*_USUAL_NAMES, self.filename_tmpl)):
+            parts = re.split(_FIELD, template)
+            for folder in self.folders:
+                for path in folder.glob("*".join(map(glob.escape, parts))):
+                    if re.fullmatch(r" *\d+".join(map(re.escape, parts)), str(path.relative_to(folder))):
+                        found[path] = _number(path)
+        given = os.path.realpath(os.path.expanduser(self.load_from or ""))
+        return sorted((p for p in found if p.is_file() and os.path.realpath(p) != given), key=found.__getitem__)[::-1]
 
 
 @dataclasses.dataclass
@@ -27,55 +59,56 @@ def newest(candidates: Sequence[Candidate]) -> Candidate | None:
     return max((c for c in candidates if c.mark.lineage == lineage), key=lambda c: (c.progress, c.mark.saved_at))
 
 
-def search(folders: Iterable[Path], job: str = "", not_before: float = 0) -> tuple[Candidate | None, list[str]]:
+def search(places: Places, job: str = "", not_before: float = 0) -> tuple[Candidate | None, list[str]]:
     """The checkpoint to resume from, and the damaged files that were passed over."""
-    folders = list(dict.fromkeys(folders))
-    files = [path for folder in folders for path in folder.glob("*.pth") if _is_periodic(path)]
-    files = sorted((path for path in files if path.stat().st_mtime >= not_before), key=_number, reverse=True)
     pointers = [
-        path for folder in folders for path in (folder / "latest.pth", folder / "last_checkpoint") if path.exists()
+        f / name for f in places.folders for name in ("latest.pth", "last_checkpoint") if os.path.lexists(f / name)
     ]
-    # A kill between a save and its pointer leaves a file that is newer than the pointer.
-    likely = [
-        path for path in files for p in pointers if path.name == _target(p) or path.stat().st_mtime > p.lstat().st_mtime
-    ]
-    likely += [path for path in pointers if path.suffix and not path.is_symlink()]  # a copy, not a link
-    damaged: list[str] = []
+    pointed = [path for pointer in pointers for path in _targets(pointer, places.folders)]
+    files, damaged = places.periodic_files(), []
 
     def opened(paths: Iterable[Path]) -> Iterable[Candidate]:
-        for path in paths:
+        for path in dict.fromkeys(path for path in paths if path.stat().st_mtime >= not_before):
             try:
-                candidate = _open(path)
+                candidate = _open(path, path in pointed)
             except loading.Damaged:
                 damaged.append(str(path))
                 continue
             if candidate and job in ("", candidate.mark.job):
                 yield candidate
 
-    found = newest(list(opened(dict.fromkeys(likely))))
+    # A kill between a save and its pointer leaves a file that is newer than the pointer.
+    likely = pointed + [path for path in files for p in pointers if path.stat().st_mtime > p.lstat().st_mtime]
+    found = newest(list(opened(likely)))
+    for pointer in pointers if found is None and not job else ():
+        if "://" in _written(pointer):  # in an object store, which only upstream's loader reads
+            return Candidate(_written(pointer), (0, 0), Mark()), damaged
     if found is None:
-        rest = [path for path in files if path not in likely]
-        pointed = [_number(Path(_target(pointer))) for pointer in pointers]
         # Files numbered past the pointer are from an older run.
-        rest.sort(key=lambda path: any(number and _number(path) > number for number in pointed))
+        last = [_number(Path(_written(pointer))) for pointer in pointers]
+        rest = sorted((p for p in files if p not in likely), key=lambda p: any(n and _number(p) > n for n in last))
         found = next(iter(opened(rest)), None)
     return found, damaged
-
-
-def _is_periodic(path: Path) -> bool:
-    return path.is_file() and path.name != "latest.pth" and not path.name.startswith(("best_", "."))
 
 
 def _number(path: Path) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", path.stem)]
 
 
-def _target(pointer: Path) -> str:
-    """By name alone: the folder may have moved."""
-    return pointer.resolve().name if pointer.suffix else Path(pointer.read_text(errors="replace").strip()).name
+def _written(pointer: Path) -> str:
+    """A `latest.pth` that is no link is a copy of the checkpoint."""
+    return os.path.realpath(pointer) if pointer.suffix else pointer.read_text(errors="replace").strip()
 
 
-def _open(path: Path) -> Candidate | None:
+def _targets(pointer: Path, folders: Sequence[Path]) -> list[Path]:
+    """By name in our own folders, since the work_dir may have moved. As written, since out_dir may have changed."""
+    written = Path(_written(pointer))
+    here = [folder / written.name for folder in folders if (folder / written.name).is_file()]
+    is_newer = written.is_file() and all(written.stat().st_mtime > path.stat().st_mtime for path in here)
+    return here + [written] * is_newer
+
+
+def _open(path: Path, is_pointed_at: bool) -> Candidate | None:
     try:
         if zipfile.is_zipfile(path):  # torch itself does not read the checksums
             with zipfile.ZipFile(path) as archive:
@@ -83,7 +116,9 @@ def _open(path: Path) -> Candidate | None:
                     raise zipfile.BadZipFile
     except Exception as error:
         raise loading.Damaged(str(path)) from error
-    meta = meta_of(loading.load(path, "cpu"))
-    if "iter" not in meta or "epoch" not in meta:  # bare weights
+    checkpoint = loading.load(path, "cpu")
+    meta, mark = meta_of(checkpoint), mark_of(meta_of(checkpoint))
+    # Published weights keep their meta, and lose the optimiser.
+    if "iter" not in meta or "epoch" not in meta or not (is_pointed_at or mark or "optimizer" in checkpoint):
         return None
-    return Candidate(str(path), (meta["epoch"], meta["iter"]), mark_of(meta) or Mark())
+    return Candidate(str(path), (meta["epoch"], meta["iter"]), mark or Mark())

@@ -13,7 +13,7 @@ import torch
 
 from mmcompat import settings
 from mmcompat.checkpoints.unpickling import load_restricted
-from mmcompat.errors import UserError
+from mmcompat.errors import UserError, is_out_of_memory
 from mmcompat.versions import satisfied
 
 
@@ -31,6 +31,7 @@ def is_trusted(name: str) -> bool:
 def load(source: str | os.PathLike[str] | IO[bytes], map_location: Any = None, name: str | None = None) -> Any:
     """A torch or safetensors file. `name` is what the user called it."""
     name = name or (os.fspath(source) if isinstance(source, (str, os.PathLike)) else "The checkpoint")
+    map_location = map_location or _where_it_was_saved_if_here
     try:
         with open(source, "rb") if isinstance(source, (str, os.PathLike)) else contextlib.nullcontext(source) as file:
             header = file.read(9)
@@ -43,6 +44,8 @@ def load(source: str | os.PathLike[str] | IO[bytes], map_location: Any = None, n
                 return torch.load(file, map_location=map_location, **_full_pickle())
             return load_restricted(file, map_location)
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         refused = re.search(r"(?:global: |unsupported )GLOBAL (\S+)", str(error))
         if refused:
             raise UserError(
@@ -70,6 +73,12 @@ def load_url(url: str, model_dir: str | None = None, map_location: Any = None, p
                 "or name a local file in the config."
             ) from error
     return load(path, map_location, url if is_trusted(url) else path)
+
+
+def _where_it_was_saved_if_here(storage: Any, location: str) -> Any:
+    """None leaves the choice to torch. The storage itself is on the CPU."""
+    kind, _, number = location.partition(":")
+    return None if kind == "cuda" and int(number or 0) < torch.cuda.device_count() else storage
 
 
 def _full_pickle() -> dict[str, Any]:

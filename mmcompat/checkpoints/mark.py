@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any, Mapping
 
 KEY = "mmcompat"
+GRADIENTS_KEY = "mmcompat_gradients"  # beside it, for a save while gradients were being accumulated
 
 
 @dataclasses.dataclass
@@ -22,6 +23,7 @@ class Mark:
     epoch_length: int = 0  # in iterations
     batches_into_epoch: int = 0  # above 0 for a save in the middle of an epoch
     world_size: int = 0
+    is_interim: bool = False  # saved at a SIGTERM, and not by the config's schedule
 
 
 def meta_of(checkpoint: Any) -> Mapping[str, Any]:

@@ -109,14 +109,16 @@ def load_into(
         for key, tensor in given.items()
         if key in sizes and key not in loaded
     }
-    used = {*moved.values(), *(given.keys() & loaded)}
+    # A model may also load a key under prefixes of its own, as SoftTeacher does for its student and teacher.
+    used = {*moved.values(), *(given.keys() & {*loaded, *(key.partition(".")[2] for key in loaded - given.keys())})}
     unused = [key for key in left_over if key not in used and not key.startswith("ema_") and "num_batches" not in key]
     share = sum(given[key].numel() for key in used) / max(1, sum(tensor.numel() for tensor in given.values()))
     return Outcome(source, sizes, loaded, unused, shapes, share)
 
 
 def _is_open(key: str, loaded: set[str]) -> bool:
-    return key not in loaded or key.endswith("num_batches_tracked")  # BatchNorm fills this in itself
+    """BatchNorm fills in its count by itself, so its statistics tell."""
+    return key.replace("num_batches_tracked", "running_mean") not in loaded
 
 
 def _refuse_original_detectors(given: Mapping[str, Any], source: str) -> None:

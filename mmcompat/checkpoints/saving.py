@@ -17,9 +17,9 @@ _ABANDONED_AFTER = 3600
 
 
 @contextlib.contextmanager
-def atomically(filename: str) -> Iterator[str]:
+def atomically(filename: str, is_on_disk: bool = True) -> Iterator[str]:
     """Gives the name to write to. Object stores replace a file whole by themselves."""
-    if "://" in str(filename):
+    if "://" in str(filename) or not is_on_disk:
         yield filename
         return
     path = Path(filename).expanduser()
@@ -36,11 +36,20 @@ def atomically(filename: str) -> Iterator[str]:
         ) from error
 
 
-def require_finite(state: Mapping[str, Any], filename: str) -> None:
-    """A gradient that was not finite has spoilt the weights. Saving them would push out a good checkpoint."""
-    for key, value in state.items():
-        if torch.is_tensor(value) and value.is_floating_point() and value.isnan().any():
-            raise UserError(f"{filename} was not saved, because {key} is NaN. Lower the learning rate, and resume.")
+def require_finite(model: torch.nn.Module, state: Mapping[str, Any] | None, filename: str) -> None:
+    """A gradient that was not finite has spoilt the weights. Saving them would push out a good checkpoint.
+
+    Only what training changes counts: a mask or an observer's bound may be infinite by design.
+    """
+    learnt: dict[str, torch.Tensor] = {key: tensor for key, tensor in model.named_parameters() if tensor.requires_grad}
+    learnt.update(
+        {key: tensor for key, tensor in model.named_buffers() if key.endswith(("running_mean", "running_var"))}
+    )
+    for key, tensor in learnt.items():
+        if not all(each.isfinite().all() for each in (tensor, (state or {}).get(key, tensor))):
+            raise UserError(
+                f"{filename} was not saved, because {key} is not finite. Lower the learning rate, and resume."
+            )
 
 
 def plain_data(node: Any) -> Any:

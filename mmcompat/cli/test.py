@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from mmcompat.cli.launch import add_launch_arguments, launch
 from mmcompat.errors import UserError
@@ -28,18 +29,22 @@ def run(args: argparse.Namespace) -> int:
     if line() == 2 and any(flag.startswith("--show") for flag in args.tool_flags) and args.nproc != 1:
         say("mmdet 2.x draws its predictions only in a single process, so one is used")
         args.nproc = 1
-    defaults = adapter("recipe").default_test_flags(read_config(args.config), args.tool_flags)
-    return launch("test", [args.config, _newest_in(args.checkpoint), *args.tool_flags, *defaults], args)
+    config = read_config(args.config)
+    defaults = adapter("recipe").default_test_flags(config, args.tool_flags)
+    return launch("test", [args.config, _newest_in(args.checkpoint, config), *args.tool_flags, *defaults], args)
 
 
-def _newest_in(place: str) -> str:
+def _newest_in(place: str, config: Any) -> str:
     if not Path(place).is_dir():
         return place
     from mmcompat.checkpoints.latest import search
+    from mmcompat.stacks.common.resume import places_of
 
-    found, damaged = search([Path(place)])
+    found, damaged = search(places_of(config, place))
     if found is None or damaged:
         raise UserError(
-            f"{damaged[0]} is damaged. Name another checkpoint." if damaged else f"{place} holds no checkpoint."
+            f"{damaged[0]} is damaged. Name another checkpoint."
+            if damaged
+            else f"{place} holds no checkpoint that a run saved there. Name the file."
         )
     return found.path

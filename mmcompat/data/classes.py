@@ -55,7 +55,8 @@ def choose_classes(table: Table, classes: Sequence[str]) -> None:
             row["category_id"] = merged_into.get(row["category_id"], row["category_id"])
     table.category_ids = [row["id"] for row in chosen]
     # Panoptic loaders and metrics go by the whole list, so there the other categories become void.
-    table.content["categories"] = chosen if table.panoptic else chosen + others
+    in_files_order = sorted(chosen + others, key=lambda row: place.get(row["id"], len(place)))
+    table.content["categories"] = chosen if table.panoptic else in_files_order
     if table.panoptic:
         kept = set(table.category_ids)
         for row in table.content["annotations"]:

@@ -20,12 +20,13 @@ def read(path: str, image_folder: str | None = None) -> Table:
         return from_content(path, load_json(path), image_folder)
 
 
-def category_names(path: str) -> list[str]:
-    """In the file's order."""
+def category_names(path: str, by_id: bool = False) -> list[str]:
+    """In the file's order, or in their ids'."""
     with without_garbage_collection():
         content = load_json(path)
     _require_shape(path, content)
-    return from_content(path, dict(images=[], categories=content["categories"])).names_in_file
+    table = from_content(path, dict(images=[], categories=content["categories"]))
+    return table.names_by_id if by_id else table.names_in_file
 
 
 def from_content(source: str, content: Any, image_folder: str | None = None) -> Table:
@@ -89,6 +90,7 @@ def _read_categories(table: Table) -> None:
             table.repaired("entries-repeated", "categories")
     table.content["categories"] = list(by_id.values())
     table.names_in_file = [row["name"] for row in by_id.values()]
+    table.names_by_id = [by_id[key]["name"] for key in sorted(by_id)]
 
 
 def _read_images(table: Table, folder: Folder | None) -> None:

@@ -47,6 +47,7 @@ class Table:
     # Set when classes are chosen: the category of each label, and the names as the file listed them.
     category_ids: list[Any] = dataclasses.field(default_factory=list)
     names_in_file: list[str] = dataclasses.field(default_factory=list)
+    names_by_id: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def images(self) -> list[Row]:

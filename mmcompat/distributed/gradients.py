@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import torch
+import torch.distributed as dist
 from torch import Tensor, nn
+
+from mmcompat.distributed import group
 
 
 def reaching_all(loss: Tensor, model: nn.Module) -> Tensor:
-    """The same value. A head that had no instance to learn from gets zeros, where DDP would wait for ever."""
+    """Collective. The same value, from which an unused head gets zeros, where DDP would wait for ever.
+
+    What no rank used is left without a gradient, as under `find_unused_parameters`, so that it does not decay.
+    """
     reached, seen, pending = set(), set(), [loss.grad_fn]
     while pending:
         node = pending.pop()
@@ -22,4 +29,23 @@ def reaching_all(loss: Tensor, model: nn.Module) -> Tensor:
         for part in model.modules():
             for parameter in part.parameters() if getattr(part, "with_cp", False) else ():
                 unused.pop(id(parameter), None)
-    return sum((parameter.flatten()[:0].sum() for parameter in unused.values()), loss)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    is_used = torch.tensor([id(parameter) not in unused for parameter in trained], dtype=torch.uint8)
+    exchange = dist.all_reduce(is_used, dist.ReduceOp.MAX, group.object_group(), async_op=True)  # during backward
+    total = sum((parameter.flatten()[:0].sum() for parameter in unused.values()), loss)
+
+    def at_start_of_backward(_: Tensor) -> None:
+        untouched = [(place, p) for place, p in enumerate(trained) if id(p) in unused and p.grad is None]
+
+        def clear() -> None:
+            exchange.wait()
+            for place, parameter in untouched:
+                parameter.grad = parameter.grad if is_used[place] else None
+
+        # DDP writes the gradients in a callback that it has yet to queue, and ours must come after that.
+        engine = torch.autograd.Variable._execution_engine
+        engine.queue_callback(lambda: engine.queue_callback(clear))
+
+    if total.requires_grad:
+        total.register_hook(at_start_of_backward)
+    return total

@@ -61,6 +61,7 @@ CODES = {
         "the evaluator's annotation file lacks images of its dataset", "Give both the same `ann_file`."
     ),
     "dataset-unbuildable": _error("the dataset cannot be built", "Correct the dataset's part of the config."),
+    "not-checked": _warning("a part of the job could not be checked", "Look at it by other means."),
     # Annotation files
     "annotations-unreadable": _error(
         "an annotation file cannot be read", "Check the path, or export the file again as UTF-8."

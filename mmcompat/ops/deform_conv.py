@@ -121,7 +121,8 @@ class _SampleAndMultiply(torch.autograd.Function):
         ctx.save_for_backward(table, rows, weights, kernel)
         ctx.kernel_area = kernel_area
         columns = _columns(_sample(table, rows, weights), kernel, kernel_area)
-        return batch_product(columns, kernel.transpose(1, 2)).to(table.dtype)
+        # Detached, since autograd forbids in-place changes, such as ReLU's, to a view that a Function returns.
+        return batch_product(columns, kernel.transpose(1, 2)).to(table.dtype).detach()
 
     @staticmethod
     @once_differentiable

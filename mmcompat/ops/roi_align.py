@@ -25,6 +25,7 @@ class _Axis(NamedTuple):
     low_weight: Tensor
     high_weight: Tensor
     used: Tensor  # False where the RoI has fewer samples than the largest has
+    total: Tensor  # (RoI, 1, 1): of a bin's samples, with those far outside the map, which are not listed
 
 
 def roi_align(
@@ -47,7 +48,11 @@ def roi_align(
     features = input.to(working_type(input))
     rois = torch.nan_to_num(rois.detach().to(features.dtype), 0, 0, 0)
 
-    if pool_mode == "avg" and (channels < _FEW_CHANNELS or input.device.type != "cpu"):
+    # On the CPU, torchvision lists every sample of a RoI, however far outside the map.
+    if pool_mode == "avg" and (
+        input.device.type != "cpu"
+        or (channels < _FEW_CHANNELS and _longest_side(rois) * spatial_scale < 2 * max(height, width))
+    ):
         pooled = torchvision.ops.roi_align(features, rois, (bins_h, bins_w), spatial_scale, sampling_ratio, aligned)
         return pooled.to(input.dtype)
 
@@ -66,22 +71,30 @@ def roi_align(
 def sample_points(start: Tensor, length: Tensor, bins: int, size: int, sampling_ratio: int) -> _Axis:
     step = (length / bins).view(-1, 1, 1)
     count = torch.full_like(step, sampling_ratio) if sampling_ratio > 0 else step.ceil()
-    sample = torch.arange(max(1, int(count.max()))).to(step)
     bin_start = start.view(-1, 1, 1) + torch.arange(bins).to(step)[:, None] * step
+    spacing, most = step / count.clamp(min=1), max(1, int(count.max()))
+    sample = torch.arange(most if sampling_ratio > 0 else min(most, 2 * size + 8)).to(step)
+    if len(sample) < most:  # adaptive samples are over half a pixel apart, so this many span the map
+        first = ((-2 - bin_start) / spacing.clamp(min=0.5)).floor() - 1
+        sample = sample + torch.minimum(first, count - len(sample)).clamp(min=0)
     position = bin_start + (sample + 0.5) * step / count.clamp(min=1)
     used = (sample < count).expand_as(position)
     inside = used & (position >= -1) & (position <= size)
     position = position.clamp(0, size - 1)
     low = position.long()
     beyond = position - low
-    return _Axis(low, (low + 1).clamp(max=size - 1), (1 - beyond) * inside, beyond * inside, used)
+    return _Axis(low, (low + 1).clamp(max=size - 1), (1 - beyond) * inside, beyond * inside, used, count.clamp(min=1))
+
+
+def _longest_side(rois: Tensor) -> float:
+    return float((rois[:, 3:] - rois[:, 1:3]).max())
 
 
 def _merged_taps(axis: _Axis, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each bin's samples as one weight a pixel: the pixels, their weights, and each bin's first tap and count."""
     weights = axis.low_weight.new_zeros(*axis.low.shape[:2], size)
-    samples = axis.used.sum(2, keepdim=True).clamp(min=1)
-    weights.scatter_add_(2, axis.low, axis.low_weight / samples).scatter_add_(2, axis.high, axis.high_weight / samples)
+    weights.scatter_add_(2, axis.low, axis.low_weight / axis.total)
+    weights.scatter_add_(2, axis.high, axis.high_weight / axis.total)
     bins, pixels = weights.view(-1, size).nonzero(as_tuple=True)
     counts = torch.bincount(bins, minlength=weights.numel() // size)
     shape = weights.shape[:2]
@@ -119,7 +132,10 @@ def _max_pool(features: Tensor, images: Tensor, along_y: _Axis, along_x: _Axis) 
     floor = -10000.0  # mmcv's value for a bin with no sample
     pooled = []
     for roi, image in enumerate(images.tolist()):
-        y, x = (_Axis(*(field[roi][:, axis.used[roi, 0]] for field in axis)) for axis in (along_y, along_x))
+        y, x = (
+            _Axis._make([*(field[roi][:, axis.used[roi, 0]] for field in axis[:-1]), axis.total])
+            for axis in (along_y, along_x)
+        )
         plane = features[image]
         lines = plane[:, y.low] * y.low_weight[..., None] + plane[:, y.high] * y.high_weight[..., None]
         samples = lines[..., x.low] * x.low_weight + lines[..., x.high] * x.high_weight

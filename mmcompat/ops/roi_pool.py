@@ -63,10 +63,7 @@ def deform_roi_pool(
         for axis, size in enumerate((width, height))
     )
     ys, xs = (torch.cat([axis.low, axis.high], 2) for axis in (y, x))
-    y_weights, x_weights = (
-        torch.cat([axis.low_weight, axis.high_weight], 2) / axis.used.sum(2, keepdim=True).clamp(min=1)
-        for axis in (y, x)
-    )
+    y_weights, x_weights = (torch.cat([axis.low_weight, axis.high_weight], 2) / axis.total for axis in (y, x))
     images = rois[:, 0].long().repeat_interleave(bins_h * bins_w).view(-1, 1, 1)
     rows = ((images * height + ys.transpose(1, 2)) * width + xs).flatten(1)
     table = input.to(dtype).permute(0, 2, 3, 1).reshape(-1, channels)

@@ -69,6 +69,12 @@ def sides(pipeline: Any) -> list[int]:
     return [side for step, key in _sizes(pipeline) for side in _numbers(step[key])]
 
 
+def sized_parts(config: Any, datasets: Any) -> list[Any]:
+    """Everything that names the size of images."""
+    model = config["model"]
+    return [datasets, config.get("custom_hooks"), model if "input_size" in model else model.get("data_preprocessor")]
+
+
 def scale_images(pipelines: Any, factor: float, smallest: int = 96) -> None:
     def scaled(size: Any) -> Any:
         if isinstance(size, (list, tuple)):
@@ -79,15 +85,32 @@ def scale_images(pipelines: Any, factor: float, smallest: int = 96) -> None:
         step[key] = scaled(step[key])
         if isinstance(step[key], list) and isinstance(step[key][0], tuple):
             step[key] = step[key] if len(step[key]) <= 2 else list(dict.fromkeys(step[key]))
-        if step.get("type") == "RandomAffine":
-            step["border"] = tuple(-scaled(-2 * side) // 2 if side else 0 for side in step.get("border", (0, 0)))
+    for step in dicts_in(pipelines):
+        if step.get("border") and step.get("type") == "RandomAffine":  # it crops a mosaic back to one image's size
+            step["border"] = tuple(
+                -scaled(-2 * side) // 2 if side < 0 else round(side * factor) for side in step["border"]
+            )
+        if step.get("type") == "YOLOX" and "input_size" in step:  # on 2.x it resizes batches itself, in strides
+            step["input_size"], stride = scaled(step["input_size"]), step.get("size_multiplier", _STRIDE)
+            step["random_size_range"] = tuple(
+                scaled(n * stride) // stride for n in step.get("random_size_range", (15, 25))
+            )
+
+
+def scale_epochs(hooks: Any, former: int, epochs: int) -> None:
+    """Hooks that change the training for its last epochs do so for the same share of a new schedule."""
+    for hook in dicts_in(hooks):
+        if "num_last_epochs" in hook:  # the switch comes one epoch before these
+            hook["num_last_epochs"] = round(hook["num_last_epochs"] * epochs / former)
+        if "switch_epoch" in hook:
+            hook["switch_epoch"] = min(round(hook["switch_epoch"] * epochs / former), max(1, epochs - 1))
 
 
 def _sizes(pipelines: Any) -> Iterator[tuple[Any, str]]:
     for step in dicts_in(pipelines):
         for key in _SIZE_KEYS:
             # Small numbers under these keys are ratios.
-            if step.get(key) and min(_numbers(step[key]), default=0) >= _STRIDE:
+            if step.get(key) and step.get("type") != "YOLOX" and min(_numbers(step[key]), default=0) >= _STRIDE:
                 yield step, key
 
 

@@ -23,12 +23,11 @@ def declare_patches() -> None:
 
 
 def line() -> int:
-    """The installed mmdet's major version."""
-    version = installed("mmdet")
-    if version is None or installed("mmcv") is None:
-        missing = "mmdet" if version is None else "mmcv"
-        raise UserError(f"{missing} is not installed. Install mmcompat with its extra `mmdet2` or `mmdet3`.")
-    return 2 if version.major < 3 else 3
+    """The major version of the mmdet that goes with the installed mmcv."""
+    version = installed("mmcv")
+    if version is None:
+        raise UserError("mmcv is not installed. Install mmcompat with its extra `mmdet2` or `mmdet3`.")
+    return 2 if version.major < 2 else 3
 
 
 def adapter(name: str) -> ModuleType:

@@ -18,6 +18,7 @@ _SLACK = 2  # pixels by which tools round and overshoot
 _FAR_OVER = 0.1  # of the image's side
 _MANY_OUTSIDE = 0.2
 _LOW_OVERLAP = 0.3
+_MUCH_OF_A_FILE = 0.1
 
 
 def check_annotations(subject: Subject) -> tuple[list[Entry], Summary]:
@@ -49,9 +50,13 @@ class _Checks:
 
     def boxes(self) -> Iterator[Entry]:
         tiny, outside = self.fates[funnel.TINY], self.fates[funnel.OUTSIDE]
-        yield from self.entries("box-normalised", filter(_is_normalised, tiny))
-        yield from self.entries("box-dropped", (row for row in tiny if not _is_normalised(row)))
-
+        used = self.fates[funnel.USED]
+        # A sliver at an image's corner looks the same, but not a whole image's boxes and not much of a file.
+        with_pixels = {row["image_id"] for row in (*used, *(row for row in tiny if not _is_normalised(row)))}
+        fractions = [row for row in tiny if row["image_id"] not in with_pixels]
+        are_fractions = not used or len(fractions) > max(1, _MUCH_OF_A_FILE * len(used))
+        yield from self.entries("box-normalised", fractions if are_fractions else [])
+        yield from self.entries("box-dropped", (r for r in tiny if r["image_id"] in with_pixels or not are_fractions))
         corners, off_mask, overflowing = [], [], []
         with_polygon, all_could_be_corners, any_overflow = 0, True, 0
         for row in self.fates[funnel.USED]:
@@ -75,8 +80,13 @@ class _Checks:
                 elif _overlap(row["bbox"], drawn) < _LOW_OVERLAP:
                     off_mask.append(row)
 
-        used = self.fates[funnel.USED]
-        if all_could_be_corners and _corner_format_is_likely(used, any_overflow, len(corners)):
+        if with_polygon:
+            are_corners = len(corners) > max(len(off_mask), _MUCH_OF_A_FILE * with_polygon, with_polygon > 1)
+        else:
+            are_corners = all_could_be_corners and _corner_format_is_likely(used, any_overflow)
+        if not are_corners:
+            corners, off_mask = [], off_mask + corners
+        elif all_could_be_corners:
             corners, off_mask, overflowing = used, [], []
         yield from self.entries("box-corners", corners)
         mostly_off = len(off_mask) > max(1, with_polygon / 2) and self.has_polygons
@@ -132,16 +142,14 @@ def _is_normalised(row: Row) -> bool:
     return -0.1 < x <= 1 and -0.1 < y <= 1 and 0 < width <= 1.1 and 0 < height <= 1.1
 
 
-def _corner_format_is_likely(rows: list[Row], overflowing: int, shown_by_polygons: int) -> bool:
+def _corner_format_is_likely(rows: list[Row], overflowing: int) -> bool:
     """Given that every box could be two corners inside its image, which few real files satisfy by chance."""
-    if shown_by_polygons:
-        return True
     by_area = sum(
-        x + y > 2 * _SLACK and abs((right - x) * (bottom - y) - row["area"]) < 0.001 * row["area"]
+        abs((right - x) * (bottom - y) - row["area"]) < 0.001 * row["area"] < 0.1 * abs(right * bottom - row["area"])
         for row in rows
         for x, y, right, bottom in [row["bbox"]]
     )
-    return by_area > len(rows) / 2 or overflowing >= max(3, 0.2 * len(rows))
+    return by_area > max(1, len(rows) / 2) or overflowing >= max(3, 0.2 * len(rows))
 
 
 def _overlap(first: list[float], second: list[float]) -> float:

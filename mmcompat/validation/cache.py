@@ -6,8 +6,10 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import time
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Iterable
 
 from mmcompat.files import replacing
@@ -30,6 +32,25 @@ def stamp(path: str) -> tuple[int, ...]:
 
 def stamps(paths: Iterable[str]) -> list[tuple[int, ...]]:
     return list(map(stamp, paths))
+
+
+def own_code() -> list[str]:
+    """The files of imported modules that no installer put there, such as a custom transform's and its helpers'."""
+    files = {
+        object.__getattribute__(m, "__dict__").get("__file__")
+        for m in list(sys.modules.values())
+        if issubclass(type(m), ModuleType)
+    }
+    installed = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)) + os.sep)
+    return sorted(
+        file
+        for file in files
+        if isinstance(file, str)
+        and os.path.isabs(file)
+        and not file.startswith(installed)
+        and "-packages" not in file
+        and file != getattr(sys.modules["__main__"], "__file__", None)
+    )
 
 
 def folder() -> Path:

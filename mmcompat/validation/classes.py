@@ -19,21 +19,30 @@ def check_classes(subjects: Sequence[Subject], summaries: Sequence[Summary], mod
         all_known = len(of_split) == sum(subject.split == split for subject, _ in known)
         if of_split and all_known and not any(count for summary in of_split for _, count in summary.class_counts):
             yield Entry("no-instances", of_split[0].source, f"no instance of the config's classes is left in {split}")
+    trained = [subject for subject in subjects if subject.split == "train"]
+    if trained and all(s.yielded is not None and not any(s.yielded) for s in trained):
+        yield Entry("no-instances", trained[0].table.source, "the dataset's class yields no instance")
+    for subject in subjects:
+        ours, firsts = (list(map(name_key, each.classes)) for each in (subject, subjects[0]))
+        if not (subject.certain and subjects[0].certain) and ours != firsts and sorted(ours) == sorted(firsts):
+            yield _lists_differ(subject, subjects[0])
     if not known:
         return
     first = known[0][0]
     for subject, _ in known:
         if list(map(name_key, subject.classes)) != list(map(name_key, first.classes)):
-            note = (
-                f"{subject.split} has {first_few(subject.classes, 8)}; {first.split} has {first_few(first.classes, 8)}"
-            )
-            yield Entry("class-lists-differ", subject.table.source, note)
+            yield _lists_differ(subject, first)
         yield from _targets(subject, model)
     if first.split != "file":
         yield from _heads(first, model)
     training = [pair for pair in known if pair[0].split == "train"]
     if training and len(training) == sum(subject.split == "train" for subject in subjects):
         yield from _classes_without_instances(training)
+
+
+def _lists_differ(subject: Subject, first: Subject) -> Entry:
+    note = f"{subject.split} has {first_few(subject.classes, 8)}; {first.split} has {first_few(first.classes, 8)}"
+    return Entry("class-lists-differ", subject.table.source, note)
 
 
 def _heads(subject: Subject, model: Model) -> Iterator[Entry]:

@@ -84,7 +84,7 @@ def _scan(parts: Sequence[tuple[Subject, Sequence[Sample]]], team: Team) -> dict
         results = []
         for kind, path in keys:
             inspect, salt = jobs[kind, path]
-            identity = cache.digest(kind, path, salt, cache.stamp(path))
+            identity = cache.digest(Facts._fields, kind, path, salt, cache.stamp(path))
             results.append((identity, Facts(*known[identity]) if identity in known else inspect(path)))
         return results
 
@@ -112,11 +112,12 @@ def _image_entries(subject: Subject, sample: Sample, facts: Facts, is_annotated:
         yield entry(facts.code, facts.note, subject.tolerates_unreadable)
         return
     stored, declared = (facts.width, facts.height), (sample.width, sample.height)
-    orientation = facts.orientation if subject.applies_exif else 1
+    orientation = (subject.decodes_with_pillow and facts.pillows_orientation) or facts.orientation
+    orientation = orientation if subject.applies_exif else 1
     shown = stored[::-1] if orientation in QUARTER_TURNS else stored
     if declared == shown or not sample.width:
         if orientation > 1 and shown == stored:
-            yield entry("exif-unsettled", f"orientation {orientation}")
+            yield entry("exif-unsettled")
     elif declared == stored:
         yield entry("exif-ignored")
     else:

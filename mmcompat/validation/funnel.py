@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+from typing import Iterable
 
 from mmcompat.data.table import Row
 from mmcompat.validation.report import SIZE_BINS, Summary
@@ -48,6 +49,8 @@ def sort_instances(subject: Subject) -> dict[str, list[Row]]:
 
 
 def summarise(subject: Subject, fates: dict[str, list[Row]]) -> Summary:
+    if not subject.certain:
+        return _summarise_yielded(subject)
     kept = {sample.id for sample in subject.samples}
     of_dropped = collections.Counter(row["image_id"] for row in fates[DROPPED_IMAGE])
     images: collections.Counter[str] = collections.Counter()
@@ -69,8 +72,27 @@ def summarise(subject: Subject, fates: dict[str, list[Row]]) -> Summary:
         funnel.append(("of which background only", without_instances, 0))
 
     per_category = collections.Counter(row["category_id"] for row in fates[USED])
-    areas = [side**2 for side in SIZE_BINS]
-    per_size = collections.Counter(bisect.bisect(areas, row["bbox"][2] * row["bbox"][3]) for row in fates[USED])
     classes = [(str(name), per_category[id_]) for name, id_ in zip(subject.classes, subject.table.category_ids)]
-    sizes = [per_size[index] for index in range(len(SIZE_BINS) + 1)]
+    sizes = _size_counts(row["bbox"][2] * row["bbox"][3] for row in fates[USED])
     return Summary(subject.split, subject.table.source, funnel, classes, sizes)
+
+
+def _summarise_yielded(subject: Subject) -> Summary:
+    """The dataset's own class has read the file, so only what it yields can be counted."""
+    if subject.yielded is None:
+        return Summary(subject.split, subject.table.source, [], [], [])
+    every = [instance for of_image in subject.yielded for instance in of_image]
+    used = [instance for instance in every if not instance.is_ignored]
+    funnel = [("from the dataset's own class", len(subject.samples), len(every))]
+    funnel += [(IGNORED, 0, len(used) - len(every))] * (len(used) < len(every))
+    funnel.append(("trained on" if subject.split == "train" else USED, len(subject.samples), len(used)))
+    per_label = collections.Counter(instance.label for instance in used)
+    classes = [(str(name), per_label[label]) for label, name in enumerate(subject.classes)]
+    sizes = _size_counts((box[2] - box[0]) * (box[3] - box[1]) for box, _, _ in used if len(box) == 4)
+    return Summary(subject.split, subject.table.source, funnel, classes, sizes)
+
+
+def _size_counts(areas: Iterable[float]) -> list[int]:
+    bounds = [side**2 for side in SIZE_BINS]
+    counts = collections.Counter(bisect.bisect(bounds, area) for area in areas)
+    return [counts[index] for index in range(len(SIZE_BINS) + 1)]

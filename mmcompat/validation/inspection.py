@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 from PIL import Image
 
-from mmcompat.data.image_files import EXIF_ORIENTATION
+from mmcompat.data.image_files import decode, size_and_orientation, stated_orientation
 from mmcompat.data.label_maps import MapReader, is_plain_grey
 from mmcompat.data.table import Unreadable
 from mmcompat.findings import Entry
@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     digest: str = ""
     values: Sequence[int] = ()
     converted: bool = False
+    pillows_orientation: int = 0  # where it may differ from OpenCV's
 
 
 def inspect_image(path: str) -> Facts:
@@ -37,7 +38,7 @@ def inspect_image(path: str) -> Facts:
 
 def inspect_map(path: str, reader: MapReader) -> Facts:
     def facts(content: bytes, path: str) -> Facts:
-        labels = reader.read(content, path, _decode)
+        labels = reader.read(content, path, decode)
         found = np.flatnonzero(np.bincount(labels.ravel())) if labels.dtype == np.uint8 else np.unique(labels)
         return Facts(
             "", "", labels.shape[1], labels.shape[0], values=found.tolist(), converted=not is_plain_grey(content)
@@ -84,19 +85,14 @@ def _require_few_pixels(content: bytes, path: str) -> None:
         raise Unreadable.because(Entry("file-too-large", path, f"it has more than {MOST_PIXELS:,} pixels"))
 
 
-def _decode(content: bytes) -> Any:
-    import cv2
-
-    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-
-
 def _image_facts(content: bytes, path: str) -> Facts:
     digest = hashlib.sha1(content).hexdigest()[:20]
     if not content.startswith((b"\xff\xd8", b"\x89PNG")):
-        pixels = _decode(content)  # what counts is whether training's decoder knows the format
+        pixels = decode(content)  # what counts is whether training's decoder knows the format
         if pixels is None:
             return Facts("file-damaged", f"it is not an image that OpenCV reads: it begins {content[:12]!r}")
-        return Facts("", "", pixels.shape[1], pixels.shape[0], digest=digest)
+        size, orientation = size_and_orientation(content)
+        return Facts("", "", *size, orientation, digest)
     # OpenCV fills a cut JPEG with grey and says nothing, so Pillow decodes these.
     image = Image.open(io.BytesIO(content))
     size = image.size
@@ -106,13 +102,12 @@ def _image_facts(content: bytes, path: str) -> Facts:
     except OSError:
         if not _lacks_only_its_end_marker(content):
             raise
-    orientation = image.getexif().get(EXIF_ORIENTATION, 1)
-    return Facts("", "", *size, orientation if orientation in range(1, 9) else 1, digest)
+    return Facts("", "", *size, size_and_orientation(content)[1], digest, pillows_orientation=stated_orientation(image))
 
 
 def _lacks_only_its_end_marker(content: bytes) -> bool:
     """Some cameras write such JPEGs. Blocks that are really missing decode as flat grey."""
     image = Image.open(io.BytesIO(content + _END_OF_JPEG))
-    if image.format != "JPEG" or image.info.get("progressive") or _decode(content) is None:
+    if image.format != "JPEG" or image.info.get("progressive") or decode(content) is None:
         return False
     return image.convert("L").getpixel((image.width - 1, image.height - 1)) not in range(127, 130)

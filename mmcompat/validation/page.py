@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import io
+from pathlib import Path
 
 import jinja2
 from PIL import Image, ImageDraw
 
+from mmcompat.data.image_files import size_and_orientation
 from mmcompat.findings import Entry
 from mmcompat.text import printable
 from mmcompat.validation.report import SIZE_BINS, Report
@@ -43,8 +45,10 @@ def thumbnail(entry: Entry) -> str | None:
     if entry.image is None or entry.code.startswith("file-"):
         return None
     try:
-        with Image.open(entry.image) as stored:
-            image = (stored if entry.code == _ORIENTED_BY_LABELS else ImageOps.exif_transpose(stored)).convert("RGB")
+        content = Path(entry.image).read_bytes()
+        is_turned = entry.code != _ORIENTED_BY_LABELS and size_and_orientation(content)[1] > 1
+        stored = Image.open(io.BytesIO(content))
+        image = (ImageOps.exif_transpose(stored) if is_turned else stored).convert("RGB")
     except Exception:  # the report says what is wrong with it
         return None
     scale = _THUMBNAIL / max(image.size)

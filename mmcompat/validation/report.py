@@ -25,6 +25,10 @@ class Summary:
     size_counts: list[int]
 
     def __str__(self) -> str:
+        if not self.funnel:
+            return printable(
+                f"{self.split}: {self.source}\n    not counted: the dataset's class does not list its instances"
+            )
         rows = [f"    {step:38}{images:>10,}{instances:>12,}" for step, images, instances in self.funnel]
         return "\n".join(
             [printable(f"{self.split}: {self.source}"), f"    {'':38}{'images':>10}{'instances':>12}", *rows]

@@ -70,7 +70,7 @@ def check_dataset_dicts(
     table.repairs.clear()  # they were made to our copy, not to what will be trained on
     for copy, record in zip(images, records):
         copy["file_name"] = os.fspath(record.get("file_name", ""))
-    report = _check_table(table, list(names.values()), "", "trained" if needs_masks else "present", None)
+    report = _check_table(table, list(names.values()), "", "trained" if needs_masks else "present", None, True)
     # Only mmcompat's own loader repairs this.
     report.entries = [
         Entry("image-size", entry.file, "its EXIF rotation swaps the declared width and height", image=entry.image)
@@ -137,14 +137,23 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _check_table(table: Table, classes: Sequence[str], folder: str | None, masks: str, team: Team | None) -> Report:
+def _check_table(
+    table: Table, classes: Sequence[str], folder: str | None, masks: str, team: Team | None, by_pillow: bool = False
+) -> Report:
     choose_classes(table, classes)
     samples = [
         Sample(image["id"], os.path.join(folder or "", image["file_name"]), None, image["width"], image["height"])
         for image in table.images
     ]
     subject = Subject(
-        "file", table, classes, samples, masks=masks, uses_keypoints=True, opens_images=folder is not None
+        "file",
+        table,
+        classes,
+        samples,
+        masks=masks,
+        uses_keypoints=True,
+        opens_images=folder is not None,
+        decodes_with_pillow=by_pillow,
     )
     report = check_subjects([subject], Model(), team or Team(threads=own_cores()))
     if folder is None and samples:

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any, Callable, NamedTuple, Sequence
 
 from mmcompat.data.label_maps import MapReader
+from mmcompat.data.numbering import Instance
 from mmcompat.data.table import Table
 
 
@@ -25,6 +26,8 @@ class Subject:
     samples: Sequence[Sample]  # what the filters left
     # False where the dataset's own class interprets the annotations, so that our reading is no proof.
     certain: bool = True
+    # Where it is not certain: what the dataset yields for each image, or None if that cannot be listed.
+    yielded: Sequence[Sequence[Instance]] | None = None
     min_size: int = 0
     # Which annotations need a mask: 'none', 'trained' (crowds excepted), 'all', or 'present' to check any that is.
     masks: str = "none"
@@ -32,6 +35,7 @@ class Subject:
     uses_keypoints: bool = False
     opens_images: bool = True
     applies_exif: bool = True
+    decodes_with_pillow: bool = False
     tolerates_unreadable: bool = False
     map_reader: MapReader | None = None
     # What the loader does to a map's value, and how the pipeline resizes it: 'never', 'keeping ratio', 'stretching'.

@@ -30,6 +30,7 @@ def read(name):
 
 
 @pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.patch("load-file")
 def test_code_is_refused_by_name_until_the_file_is_trusted(tmp_path, zipped):
     marker, path = tmp_path / "marker", tmp_path / "a.pth"
     torch.save(dict(meta=Calls(os.mkdir, str(marker))), path, _use_new_zipfile_serialization=zipped)
@@ -41,6 +42,7 @@ def test_code_is_refused_by_name_until_the_file_is_trusted(tmp_path, zipped):
     assert marker.exists()
 
 
+@pytest.mark.patch("load-url")
 def test_code_is_refused_from_a_url(tmp_path, monkeypatch):
     torch.save(dict(meta=Calls(os.mkdir, str(tmp_path / "marker"))), tmp_path / "a.pth")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "home"))
@@ -113,6 +115,7 @@ def test_stock_history_buffers_load_without_their_functions(tmp_path):
     assert read(tmp_path / "a.pth")["message_hub"]["log_scalars"]["loss"].mean() == 2
 
 
+@pytest.mark.patch("load-sources")
 def test_hub_weights_come_from_the_cache_and_a_failure_says_what_to_do(tmp_path, monkeypatch):
     import huggingface_hub.constants
 
@@ -126,3 +129,10 @@ def test_hub_weights_come_from_the_cache_and_a_failure_says_what_to_do(tmp_path,
     assert read("hf://owner/net")["w"].item() == 1
     with pytest.raises(mmcompat.UserError, match="put that file's path in the config"):
         hub.download("hf://owner/other")
+
+
+def test_a_checkpoint_saved_on_a_gpu_loads_without_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
+        torch.save(dict(weight=torch.ones(2)), tmp_path / "a.pth")
+    assert loading.load(tmp_path / "a.pth")["weight"].tolist() == [1, 1]

@@ -69,6 +69,7 @@ def test_asks_where_the_layout_is_ambiguous(shapes, tmp_path, capsys):
     assert read_config(tmp_path / "config.py").model.neck.rfp_backbone.pretrained.startswith("hf://")
 
 
+@pytest.mark.patch("quotes-in-configs")
 def test_names_and_paths_stay_text_through_training(shapes, tmp_path):
     name = 'it\'s "{{ fileDirname }}" \\ {{_base_.x}}'
     folder = export(tmp_path / "o'clock {{$HOME:x}}", shapes, LAYOUTS["coco"], rename=name)
@@ -102,3 +103,14 @@ def test_small_objects_keep_their_pixels_in_images_of_any_shape(width, height):
     factor = sizing.image_factor(one_object(48, width, height), [1333, 800])
     resized_by = min(1333 * factor / max(width, height), 800 * factor / min(width, height))
     assert 48 * resized_by == pytest.approx(24)
+
+
+def test_yolox_keeps_its_objects_and_most_epochs_of_mosaic(shapes, tmp_path):
+    name = "yolox/yolox_s_8x8_300e_coco.py" if LINE == 2 else "yolox/yolox_s_8xb8-300e_coco.py"
+    folder = export(tmp_path / "export", shapes, LAYOUTS["coco"])
+    assert init(folder, "-o", tmp_path / "config.py", "--model", name, "--epochs", 40) == 0
+    config = read_config(tmp_path / "config.py")
+    samples = map(adapter("splits").of_config(config)[0].build().__getitem__, range(8))
+    assert sum(len(s["gt_bboxes"].data if LINE == 2 else s["data_samples"].gt_instances) for s in samples) > 8
+    assert config.custom_hooks[0].num_last_epochs == 2
+    assert LINE == 3 or (config.model.input_size, config.model.random_size_range) == ((128, 128), (3, 5))

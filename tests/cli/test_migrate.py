@@ -46,3 +46,11 @@ def test_keeps_options_and_names_what_it_cannot(shapes, tmp_path, capsys):
     assert all(words in said for words in ("background", "geometry", "keep_all_stages = True", "nms_post = 40"))
     for command in ("train", "check"):
         assert cli.main([command, str(tmp_path / "old.py")]) == 2 and "mmcompat migrate" in capsys.readouterr().err
+
+
+def test_a_deformable_resnext_builds(shapes, tmp_path):
+    old = version1.write(tmp_path / "old.py", version1.htc, shapes)
+    deformable = "dcn=dict(modulated=False, groups=4, deformable_groups=1), stage_with_dcn=(0, 0, 0, 1)"
+    old.write_text(f"{old.read_text()}\nmodel['backbone'].update(type='ResNeXt', groups=4, {deformable})")
+    assert cli.main(["migrate", str(old), "-o", str(tmp_path / "new.py")]) == 0
+    assert "backbone.layer4.0.conv2.conv_offset.weight" in shapes_of(read_config(tmp_path / "new.py"))

@@ -83,6 +83,7 @@ def utf_16(case):
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.patch("coco-read", "coco-metric", "labels-by-name")
 def test_loads_and_scores_as_the_clean_file(name, tmp_path):
     case = Case(tmp_path)
     clean, predictions = case.loaded(), truth(case.val)
@@ -105,6 +106,7 @@ def test_clean_data_is_as_stock_reads_it(tmp_path):
     assert case.check().findings == []
 
 
+@pytest.mark.patch("classwise-order")
 def test_results_keep_the_users_ids_and_classwise_scores_their_names(tmp_path, capsys):
     case = Case(tmp_path)
     predictions = [(boxes[labels == 0], labels[labels == 0]) for boxes, labels in truth(case.val)]
@@ -127,6 +129,7 @@ def test_results_keep_the_users_ids_and_classwise_scores_their_names(tmp_path, c
 
 
 @pytest.mark.parametrize("labelled_turned", [False, True])
+@pytest.mark.patch("exif")
 def test_the_declared_size_settles_exif_rotation(tmp_path, labelled_turned):
     case = Case(tmp_path)
     exif = Image.Exif()
@@ -138,6 +141,7 @@ def test_the_declared_size_settles_exif_rotation(tmp_path, labelled_turned):
     assert not case.codes("error")
 
 
+@pytest.mark.patch("dataset-build")
 def test_building_alone_stops_at_a_misspelt_class(tmp_path):
     case = Case(tmp_path)
     case.set_classes(("circle", "sqare", "triangle"))
@@ -161,3 +165,19 @@ def test_panoptic_goes_by_name_and_by_its_own_file_names(tmp_path):
     info = CocoPanopticDataset(str(tmp_path / "a.json"), dict(classes=("car", "sky")), "", prefix).get_data_info(0)
     assert [(part["id"], part["category"]) for part in info["segments_info"]] == [(7, 0), (8, 1)]
     assert info["seg_map_path"].endswith("other.png")
+
+
+@pytest.mark.parametrize(
+    "name, stated_in", [("a.webp", "exif"), ("a.tif", "exif"), ("a.png", "exif"), ("a.jpg", "xmp")]
+)
+@pytest.mark.parametrize("declared", [(64, 96), (96, 64), None])
+def test_check_and_the_loader_agree_on_rotation(name, stated_in, declared, tmp_path):
+    case, exif, path = Case(tmp_path), Image.Exif(), tmp_path / "train" / name
+    exif[0x0112] = 6
+    Image.new("RGB", (64, 96)).save(path, **dict(exif=exif) if stated_in == "exif" else {})
+    if stated_in == "xmp":
+        packet, content = b'http://ns.adobe.com/xap/1.0/\0<rdf:Description tiff:Orientation="6"/>', path.read_bytes()
+        path.write_bytes(content[:2] + b"\xff\xe1" + (len(packet) + 2).to_bytes(2, "big") + packet + content[2:])
+    case.train["images"][0].update(zip(("width", "height"), declared or (None, None)), file_name=name)
+    loaded = case.loaded()[0][0].shape[1::-1]
+    assert (declared in (loaded, None)) == ("image-size" not in case.codes("error"))

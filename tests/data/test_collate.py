@@ -102,6 +102,7 @@ def test_own_keys_and_the_losses_ignore_index():
 
 
 @only_line_3
+@pytest.mark.patch("batch-padding")
 def test_preprocessor_pads_masks_and_maps():
     from mmdet.models import DetDataPreprocessor
     from mmdet.structures import DetDataSample

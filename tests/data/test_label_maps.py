@@ -41,6 +41,7 @@ def case(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.patch("map-read")
 def test_gives_the_labels(case, form):
     clean = case.loaded()
     case.change_maps(FORMS[form])
@@ -72,6 +73,7 @@ def test_palettes_that_disagree_stop(case):
         case.loaded()
 
 
+@pytest.mark.patch("map-names")
 def test_found_whatever_the_extension(case):
     clean = case.loaded()
     (case.folder / "train/1.jpg").rename(case.folder / "train/jpg.1.JPEG")

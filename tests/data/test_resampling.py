@@ -27,6 +27,7 @@ def test_a_rejected_sample_is_replaced_alike_and_counted(tmp_path):
     assert dataset.mmcompat_resampler.rejections[1] >= 2
 
 
+@pytest.mark.patch("rejections", "samples")
 def test_running_out_names_the_samples_and_the_transform(tmp_path):
     with pytest.raises(mmcompat.UserError, match=r"Picky returned nothing for \S+/1.jpg \(sample 0\)"):
         picky(Case(tmp_path), ending=".jpg")[0]

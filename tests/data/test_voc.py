@@ -23,7 +23,10 @@ def boxes_of(folder, objects, size="<size><width>64</width><height>48</height></
         from mmengine import init_default_scope
 
         init_default_scope("mmdet")
-        place = dict(data_prefix=dict(sub_data_root=str(folder)), metainfo=dict(classes=("cat", "dog")))
+        place = dict(
+            data_prefix=dict(sub_data_root=str(folder), img="left/by/a/coco/base"),
+            metainfo=dict(classes=("cat", "dog")),
+        )
     (sample,) = VOCDataset(ann_file=str(folder / "split.txt"), pipeline=steps, **place)
     boxes = np.asarray(getattr(sample["gt_bboxes"], "tensor", sample["gt_bboxes"]))
     return boxes.tolist(), list(sample["gt_labels" if LINE == 2 else "gt_bboxes_labels"]), sample["img"].shape
@@ -38,6 +41,7 @@ def boxes_of(folder, objects, size="<size><width>64</width><height>48</height></
         (OBJECT.format("dog", 0, 3, 20), dict(image="a.PNG", listed="\ufeffa.png \r\n\r\n")),
     ],
 )
+@pytest.mark.patch("voc-read", "voc-year")
 def test_one_right_reading(tmp_path, objects, options):
     assert boxes_of(tmp_path, objects, **options) == ([[2, 4, 19, 29]], [1], (48, 64, 3))
 

@@ -45,6 +45,7 @@ def test_agrees_with_compiled_mmcv(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.patch("op-deform-conv", "op-modulated-deform-conv")
 def test_agrees_with_torchvision(seed):
     tensors, options = random_case(seed, fractional=True)
     assert_same_with_gradients(

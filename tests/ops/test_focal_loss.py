@@ -1,3 +1,4 @@
+import pytest
 import torch
 from mmcv import ops
 from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
@@ -5,6 +6,7 @@ from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 from tests.ops.oracle import assert_same_with_gradients
 
 
+@pytest.mark.patch("op-focal-loss")
 def test_agrees_with_mmdets_plain_version():
     torch.manual_seed(0)
     target = torch.randint(6, (40,))

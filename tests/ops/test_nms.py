@@ -22,6 +22,7 @@ def test_agrees_with_compiled_mmcv(seed, offset):
     assert torch.equal(ops.nms(boxes, scores, 0.5, offset)[1], _ext.nms(boxes, scores, 0.5, offset))
 
 
+@pytest.mark.patch("op-nms")
 def test_offset_counts_the_last_pixel():
     boxes, scores = torch.tensor([[0.0, 0, 2, 2], [1, 0, 3, 2]]), torch.tensor([0.5, 0.9])
     assert ops.nms(boxes, scores, 0.4)[1].tolist() == [1, 0]

@@ -59,6 +59,7 @@ def slow_roi_pool(features, rois, bins, scale):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.patch("op-roi-pool", "op-deform-roi-pool")
 def test_roi_pools(seed):
     features, rois, _, scale, ratio, _ = random_case(seed)
     features, rois, bins = features[:, :2].double(), rois[:3].double(), (2, 3)
@@ -73,6 +74,7 @@ def test_roi_pools(seed):
     )
 
 
+@pytest.mark.patch("op-carafe")
 def test_carafe():
     torch.manual_seed(0)
     features, masks = torch.randn(2, 4, 3, 4, dtype=torch.double), torch.randn(2, 18, 6, 8, dtype=torch.double)
@@ -82,6 +84,7 @@ def test_carafe():
     torch.testing.assert_close(ops.CARAFE(3, 2, 2)(features, masks), wanted)
 
 
+@pytest.mark.patch("op-masked-conv")
 def test_masked_convolution():
     layer, image, mask = ops.MaskedConv2d(2, 3, 3, padding=1), torch.randn(1, 2, 4, 5), torch.rand(1, 4, 5) > 0.5
     got = layer(image, mask)
@@ -89,6 +92,7 @@ def test_masked_convolution():
     assert not got[0][:, ~mask[0]].any()
 
 
+@pytest.mark.patch("op-deformable-attention")
 def test_deformable_attention():
     torch.manual_seed(0)
     value, where, weights = torch.randn(1, 6, 1, 2), torch.rand(1, 1, 1, 1, 2, 2) * 0.4 + 0.3, torch.rand(1, 1, 1, 1, 2)
@@ -140,3 +144,15 @@ def test_soft_nms_decays_and_matching_groups():
     kept, order = ops.soft_nms(dets[:, :4].contiguous(), dets[:, 4].contiguous(), 0.3, method="linear")
     assert order.tolist() == [1, 0, 2] and kept[:, 4].tolist() == pytest.approx([0.9, 0.5 * 2 / 3, 0.1])
     assert [group.tolist() for group in ops.nms_match(dets, 0.3)] == [[1, 0], [2]]
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+@pytest.mark.parametrize(
+    "name", ["DeformConv2dPack", "ModulatedDeformConv2dPack", "RoIAlign", "RoIPool", "DeformRoIPool", "CARAFEPack"]
+)
+def test_an_in_place_relu_may_follow(name, channels):
+    rois = [torch.tensor([[0.0, 1, 1, 4, 5]])] * ("RoI" in name)
+    layer = getattr(ops, name)(*([2] if rois else [8, 2] if name == "CARAFEPack" else [8, channels, 3]))
+    assert_same_with_gradients(
+        lambda x: layer(x, *rois).relu_(), lambda x: layer(x, *rois).relu(), torch.randn(1, 8, 6, 6)
+    )

@@ -6,6 +6,7 @@ import torchvision
 from mmcv import ops
 from mmcv.ops.roi_align import RoIAlignFunction
 
+from mmcompat.ops.roi_align import sample_points
 from tests.ops.oracle import assert_same_with_gradients
 from tests.support import only_compiled
 
@@ -35,6 +36,7 @@ def test_agrees_with_compiled_mmcv(seed, mode):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.patch("op-roi-align")
 def test_agrees_with_torchvision(seed):
     features, rois, *options, aligned = random_case(seed)
     assert_same_with_gradients(
@@ -47,3 +49,12 @@ def test_agrees_with_torchvision(seed):
 def test_a_roi_that_is_not_a_number_does_not_crash():
     rois = torch.tensor([[0, float("nan"), 0, float("inf"), 4]])
     assert ops.roi_align(torch.ones(1, 8, 5, 5), rois, 2).isfinite().all()
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+def test_a_huge_roi_lists_only_the_samples_near_the_map(channels):
+    features = torch.rand(1, channels, 9, 9, dtype=torch.float64)
+    rois = torch.tensor([[0, -700, -900.5, 800, 600.2], [0, 2, 2, 5, 5]], dtype=torch.float64)
+    wanted = torchvision.ops.roi_align(features, rois, 3, 1, 0, True)
+    torch.testing.assert_close(ops.roi_align(features, rois, 3), wanted, atol=1e-12, rtol=1e-6)
+    assert sample_points(torch.tensor([-1e6]), torch.tensor([2e6]), 7, 9, 0).low.numel() < 200

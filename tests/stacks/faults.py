@@ -26,6 +26,8 @@ class Fault(Hook):
             return
         if self.what == "nan":
             runner.model.module.mask_head.conv_cls.bias.data.fill_(float("nan"))
+        elif self.what == "infinite gradient":
+            list(runner.model.parameters())[-1].register_hook(lambda gradient: gradient + float("inf"))
         elif self.what == "full disk":
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
@@ -42,3 +44,39 @@ class Fault(Hook):
             signal.sigtimedwait({signal.SIGUSR1}, 1)
         else:
             os.kill(os.getpid(), getattr(signal, self.what))
+
+
+if line() == 3:
+    from mmengine.evaluator import BaseMetric
+    from mmengine.fileio import LocalBackend, register_backend
+    from mmengine.model import MMDistributedDataParallel
+    from mmengine.registry import METRICS, MODEL_WRAPPERS
+    from torch.nn.parallel import DistributedDataParallel
+
+    @register_backend("elsewhere", force=True)
+    class Elsewhere(LocalBackend):
+        """A store that is not the disk, though its paths look so."""
+
+        def put(self, content, path):
+            super().put(content, f"{path}.stored")
+
+        def isfile(self, path):
+            return super().isfile(f"{path}.stored")
+
+        def remove(self, path):
+            os.remove(f"{path}.stored")
+
+    @METRICS.register_module(force=True)
+    class SlowMetric(BaseMetric):
+        def process(self, batch, samples):
+            self.results.append(len(samples))
+
+        def compute_metrics(self, results):
+            time.sleep(10 * (len(results) == 3))
+            return dict(images=sum(results))
+
+    @MODEL_WRAPPERS.register_module(force=True)
+    class OwnWrapper(DistributedDataParallel):
+        detect_anomalous_params = False
+        train_step, val_step = MMDistributedDataParallel.train_step, MMDistributedDataParallel.val_step
+        _run_forward = MMDistributedDataParallel._run_forward

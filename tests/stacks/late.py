@@ -5,7 +5,7 @@ import runpy
 import sys
 import types
 
-sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "_BeforeMmdet"]
+sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "_BeforeOpenMMLab"]
 import mmcv  # noqa: E402
 
 real_version = mmcv.__version__

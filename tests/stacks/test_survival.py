@@ -68,11 +68,13 @@ def test_resumes_on_another_number_of_ranks(unbroken, tmp_path):
     assert (ours["meta"]["iter"], theirs["meta"]["iter"]) == (8, 4)
 
 
+@pytest.mark.patch("first-run-weights")
 def test_a_first_run_keeps_load_from_under_resume(trained, tmp_path):
     config = variant(trained / "config.py", tmp_path / "c.py", load_from=str(trained / "epoch_2.pth"))
     assert "gave 100% of the weights" in passes(tool("train", config, "--work-dir", tmp_path, *resume_flags(), ranks=1))
 
 
+@pytest.mark.patch("save", "save-then-remove")
 def test_a_full_disk_leaves_the_last_checkpoint(unbroken, tmp_path):
     draft = Draft(variant(unbroken / "base.py", tmp_path / "b.py", dict(what="full disk", iteration=5, rank=0)))
     (draft.settings.get("checkpoint_config") or draft.settings["default_hooks"]["checkpoint"])["max_keep_ckpts"] = 1
@@ -82,6 +84,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(unbroken, tmp_path):
     assert [path.name for path in (tmp_path / "run").glob("*epoch*")] == ["epoch_1.pth"]
 
 
+@pytest.mark.patch("losses", "runner-events")
 def test_a_loss_that_is_not_finite_ends_every_rank(trained, tmp_path):
     config = variant(trained / "config.py", tmp_path / "c.py", dict(what="nan", iteration=1))
     run = tool("train", config, "--work-dir", tmp_path / "run")
@@ -115,6 +118,7 @@ def test_a_batch_without_instances_does_not_break_ddp(shapes, tmp_path):
     passes(tool("train", draft.write(tmp_path / "c.py"), "--work-dir", tmp_path))
 
 
+@pytest.mark.patch("same-job")
 def test_ranks_that_differ_stop_at_the_start(shapes, tmp_path):
     for rank in range(2):
         with open(shapes.train.annotations) as file:

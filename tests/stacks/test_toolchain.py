@@ -29,6 +29,7 @@ def test_named_weights_load_from_a_filled_cache(name, file, tmp_path, monkeypatc
     assert checkpoint_module()._load_checkpoint(name, "cpu")["conv1.weight"].tolist() == [1, 1]
 
 
+@pytest.mark.patch("numpy-in-configs", "yapf-verify")
 def test_a_dumped_config_with_numpy_numbers_reads_back(tmp_path):
     config = adapter("api").config_class()(dict(mean=[np.float32(0.5), np.int64(3)]))
     (tmp_path / "dumped.py").write_text(config.pretty_text)
@@ -36,6 +37,7 @@ def test_a_dumped_config_with_numpy_numbers_reads_back(tmp_path):
 
 
 @only_line_2
+@pytest.mark.patch("numpy-aliases")
 def test_libras_sampler_runs_without_numpy_aliases():
     from mmdet.core.bbox.samplers import IoUBalancedNegSampler
 
@@ -52,6 +54,7 @@ def test_an_op_that_cannot_run_is_named():
         require_ops(torch.nn.Sequential(ops.BorderAlign(2)), on_cpu=True)
 
 
+@pytest.mark.patch("paste-outside")
 def test_a_mask_is_pasted_for_a_box_outside_the_image():
     from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 
@@ -59,6 +62,7 @@ def test_a_mask_is_pasted_for_a_box_outside_the_image():
     assert pasted.sum() == 0
 
 
+@pytest.mark.patch("detectors-from-scratch", "ops-import", "mmcv-version")
 def test_detectors_from_random_weights_has_steady_activations():
     from mmdet.models.backbones import DetectoRS_ResNet
 

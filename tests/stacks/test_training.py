@@ -37,6 +37,7 @@ def test_plugin_loaded_late_under_torchrun(shapes, tmp_path):
     assert scores(passes(torchrun(HERE / "late.py", shipped("tools", "test.py"), *arguments, *eval_flags("segm"))))
 
 
+@pytest.mark.patch("ddp-device", "ddp-scatter", "ddp-forward", "sampler-seed", "process-group")
 def test_wrapper_against_one_process(shapes, tmp_path):
     support.on_ranks(HERE / "ranks/ddp.py", tiny(shapes).write(tmp_path / "config.py"), "nccl")
 
@@ -52,6 +53,7 @@ def test_two_ranks_evaluate_an_odd_count_as_one_process_does(trained, tmp_path):
     assert scores(outputs[0]) == scores(outputs[1]) != []
 
 
+@pytest.mark.patch("cuda-defaults", "resume")
 def test_iteration_based_run_resumes(shapes, tmp_path):
     draft = tiny(shapes)
     support.by_iterations(draft.settings, iterations=4, save_every=2)
@@ -71,6 +73,7 @@ def test_iteration_based_run_resumes(shapes, tmp_path):
         ("load_from=nowhere.pth", "nowhere.pth"),
     ],
 )
+@pytest.mark.patch("model-build")
 def test_a_mistake_gets_one_message(trained, tmp_path, option, words):
     stops(tool("train", trained / "config.py", "--work-dir", tmp_path, "--cfg-options", option), words)
 
@@ -83,6 +86,7 @@ def test_shipped_config_is_mmdets_with_a_scaled_rate(path):
 
 
 @support.only_line_3
+@pytest.mark.patch("train-loop-type")
 def test_light_configs_contradictory_looking_loop_trains(shapes, tmp_path):
     draft = tiny(shapes)
     draft.settings["train_cfg"]["by_epoch"] = True

@@ -29,6 +29,7 @@ def load_into(model, state, tmp_path):
     upstream.load_checkpoint(model, str(tmp_path / "weights.pth"))
 
 
+@pytest.mark.patch("load-weights")
 def test_a_bare_backbone_loads_and_is_reported(trained, tmp_path, capfd, caplog):
     state = load(trained / "epoch_2.pth")["state_dict"]
     bare = {key[len("backbone.") :]: value for key, value in state.items() if key.startswith("backbone.")}
@@ -47,6 +48,7 @@ def test_detectors_two_backbones_and_the_original_repository(detectors, torch_ho
         load_into(detectors, state, tmp_path)
 
 
+@pytest.mark.patch("aws-partial-load")
 def test_a_partial_load_leaves_other_aws_layers_alone(detectors, tmp_path):
     detectors.backbone.conv1.weight_gamma.fill_(3)
     load_into(detectors, {"rpn_head.rpn_conv.bias": torch.ones(256)}, tmp_path)
@@ -99,3 +101,30 @@ def test_marked_weights_need_no_file_order(trained, shapes, tmp_path):
 @pytest.mark.skipif(not mmcompat.versions.satisfied("torch>=2.6"), reason="stock restricts loading from torch 2.6")
 def test_our_checkpoints_pass_torchs_own_restriction(trained):
     assert "optimizer" in torch.load(trained / "epoch_2.pth", weights_only=True)
+
+
+@support.only_line_3
+def test_soft_teacher_takes_a_plain_detectors_weights(trained, tmp_path):
+    detector = read_config(trained / "config.py").model
+    model = support.build_model(
+        dict(model=dict(type="SoftTeacher", detector=detector, semi_train_cfg={}, semi_test_cfg={}))
+    )
+    state = load(trained / "epoch_2.pth")["state_dict"]
+    load_into(model, state, tmp_path)
+    assert all(
+        torch.equal(each.state_dict()[key], state[key]) for key in state for each in (model.student, model.teacher)
+    )
+
+
+def test_stock_objects365_weights_follow_the_ids_and_not_the_file(trained, shapes, tmp_path):
+    with open(shapes.train.annotations) as file:
+        coco = json.load(file)
+    coco["categories"].reverse()
+    (tmp_path / "train.json").write_text(json.dumps(coco))
+    draft = tiny(
+        Data(shapes.classes, Split(str(tmp_path / "train.json"), shapes.train.images), shapes.val, shapes.test)
+    )
+    for name in ("train", "test"):
+        support.recipe.dataset_of(draft.settings, name)["type"] = "Objects365V1Dataset"
+    path = edited(trained, tmp_path, lambda checkpoint: checkpoint["meta"].pop("mmcompat"))
+    assert scores(passes(run_test(draft.write(tmp_path / "c.py"), path, tmp_path)))

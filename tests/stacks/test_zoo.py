@@ -12,9 +12,19 @@ from tests.support import LINE, fresh, only_line_3
 @pytest.mark.parametrize("pattern", ["guided_anchoring/", "dcnv2/.*mdpool", "yolox/", "pascal_voc/", "cityscapes/"])
 def test_family(pattern, shapes, tmp_path):
     name = next(name for name in families.configs() if re.match(pattern, name))
-    assert trial.run(name, shapes, tmp_path) == trial.WORKS, (tmp_path / "output.txt").read_text()[-3000:]
+    assert trial.run(name, shapes, tmp_path).startswith(trial.WORKS), (tmp_path / "output.txt").read_text()[-3000:]
 
 
+@pytest.mark.parametrize(
+    "pattern", ["nas_fpn/", "efficientnet/", "cascade_rpn/", "tood/", "gcnet/", *["rtmdet/"] * (LINE == 3)]
+)
+def test_shared_and_unusual_layers_agree_with_stock(pattern, shapes, tmp_path):
+    name = next(name for name in families.configs() if re.match(pattern, name))
+    result = trial.run(name, shapes, tmp_path, trains=False)
+    assert result.startswith(trial.WORKS), (tmp_path / "output.txt").read_text()[-3000:]
+
+
+@pytest.mark.patch("inference-device")
 def test_inference_in_a_script(trained, shapes):
     code = f"""
         import mmcompat
@@ -32,6 +42,7 @@ def test_inference_in_a_script(trained, shapes):
 
 
 @only_line_3
+@pytest.mark.patch("config-in-checkpoint")
 def test_an_inferencer_runs_no_config_from_a_checkpoint(tmp_path):
     import torch
     from mmdet.apis import DetInferencer

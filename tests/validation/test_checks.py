@@ -147,6 +147,7 @@ def test_a_map_at_half_size_is_resized_by_the_pipeline(tmp_path):
     assert case.check().ok
 
 
+@pytest.mark.patch("proposals")
 def test_proposals_must_cover_every_image(tmp_path):
     import pickle
 
@@ -241,6 +242,7 @@ def test_names_stay_text_in_the_terminal_and_the_page(tmp_path, capsys):
     assert {found["code"] for found in json.loads((tmp_path / "r.json").read_text())["findings"]} <= set(CODES)
 
 
+@pytest.mark.patch("validation")
 def test_a_file_missing_on_one_node_stops_every_rank_once(tmp_path):
     cases = [Case(tmp_path / str(rank)) for rank in range(2)]
     for case in cases:
@@ -251,6 +253,7 @@ def test_a_file_missing_on_one_node_stops_every_rank_once(tmp_path):
     assert not list(tmp_path.glob("run/*.pth"))
 
 
+@pytest.mark.patch("loaders")
 def test_a_run_skips_what_validation_found_with_spawned_workers(tmp_path):
     case = Case(tmp_path)
     cut(case)

@@ -42,6 +42,8 @@ def translate_model(config: dict[str, Any], notes: Notes) -> dict[str, Any]:
         for key in ("gcb", "gen_attention"):
             notes.leave_out(node, key, "model.backbone.", None)
             node.pop(f"stage_with_{key}", None)
+        if isinstance(node.get("dcn"), dict):  # a block gives its convolution its own number of groups
+            notes.leave_out(node["dcn"], "groups", "model.backbone.dcn.", node.get("groups", 1))
         if "modulated" in node:
             node["type"] = "DCNv2" if node.pop("modulated") else "DCN"
     return model

@@ -13,31 +13,41 @@ from mmcompat.stacks import BOTH_LINES, LINE_2, LINE_3, adapter
 from mmcompat.stacks.common.datasets import Layout, announce, current_build, is_a, is_parsed_by_mmdet
 
 _INDEX = "mmdet.datasets.api_wrappers.coco_api:COCO"
+_READ = "Datasets and metrics read COCO files through mmcompat's reader."
 MAP_KEY = "mmcompat_map"  # in an image's row: its map's name
 
 
-@wraps("coco-read", f"{_INDEX}.__init__", BOTH_LINES, "Datasets and metrics read COCO files through mmcompat's reader.")
+@wraps("coco-read", f"{_INDEX}.__init__", BOTH_LINES, _READ)
 def read_repaired(original: Any, index: Any, annotation_file: Any = None) -> None:
     from mmcompat.data import coco
     from mmcompat.data.json_file import without_garbage_collection
 
     build = current_build.get()
-    if annotation_file is None or build is None or not (build.dataset is None or is_a(build.dataset, "CocoDataset")):
+    if annotation_file is None or build is None or not (build.is_coco or is_a(build.dataset, "CocoDataset")):
         original(index, annotation_file)
         return
     original(index)
     layout = None if build.dataset is None else adapter("dataset_view").layout(build.dataset)
     with without_garbage_collection():
         table = coco.read(str(annotation_file), layout.image_folder if layout and layout.on_disk else None)
-        if layout is None or is_parsed_by_mmdet(build.dataset):
-            disarm(table, bool(layout and layout.training and build.trains_masks))
         if layout is not None:
+            if is_parsed_by_mmdet(build.dataset):
+                disarm(table, layout.training and build.trains_masks)
             table.source = layout.source if not layout.on_disk else table.source
             choose_classes(table, layout.classes)
             _name_maps(table, layout)
         index.mmcompat_table, index.mmcompat_classes = table, list(layout.classes) if layout else None
         _index(index)
     build.table = table
+
+
+@wraps("coco-read", "mmdet.datasets.coco:CocoDataset.load_annotations", LINE_2, _READ)
+@wraps("coco-read", "mmdet.datasets.coco:CocoDataset.load_data_list", LINE_3, _READ)
+def note_coco_parser(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Other classes borrow it."""
+    if (build := current_build.get()) is not None:
+        build.is_coco = True
+    return original(*args, **kwargs)
 
 
 def _name_maps(table: Table, layout: Layout) -> None:

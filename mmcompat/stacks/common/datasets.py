@@ -15,7 +15,8 @@ from mmcompat.data.faults import fault_entries
 from mmcompat.data.table import Table, Unreadable
 from mmcompat.findings import Entry, Severity, group
 from mmcompat.log import say_once
-from mmcompat.stacks import adapter
+from mmcompat.stacks import adapter, line
+from mmcompat.text import first_few
 
 if TYPE_CHECKING:
     from mmcompat.data.voc import VocReader
@@ -41,6 +42,7 @@ class Build:
 
     dataset: Any = None
     trains_masks: bool = False
+    is_coco: bool = False  # whether mmdet's COCO index is to be filled by our reader
     table: Table | None = None
     voc: VocReader | None = None
     scored_classes: Sequence[str] | None = None
@@ -51,7 +53,8 @@ current_build: contextvars.ContextVar[Build | None] = contextvars.ContextVar("cu
 collected_tables: contextvars.ContextVar[dict[int, Table] | None] = contextvars.ContextVar("tables", default=None)
 validated_sources: set[str] = set()
 after_build: list[Callable[[Any, bool], None]] = []  # each gets a dataset, and whether it is for training
-_PARSERS = ("_parse_ann_info", "get_ann_info", "parse_data_info")
+_PARSERS = ("_parse_ann_info", "get_ann_info", "parse_data_info", "compute_metrics")
+_LOADERS = ("load_annotations", "load_data_list")
 
 
 @contextlib.contextmanager
@@ -63,18 +66,25 @@ def reading(build: Build) -> Iterator[None]:
         current_build.reset(token)
 
 
-@contextlib.contextmanager
-def building(dataset: Any, loads_masks: bool) -> Iterator[None]:
-    build = Build(dataset, loads_masks)
+def build_dataset(dataset: Any, loads_masks: bool, initialise: Callable[[Sequence[str] | None], None]) -> None:
+    """`initialise` is upstream's way. It is given the classes where they are not to be the config's."""
+    build, view = Build(dataset, loads_masks), adapter("dataset_view")
     with reading(build):
-        yield
-    view = adapter("dataset_view")
+        initialise(None)
+    order = own_label_order(dataset, build.table) if build.table or (line() == 3 and not build.voc) else None
+    if order:
+        build = Build(dataset, loads_masks)
+        with reading(build):
+            initialise(order)
     layout = view.layout(dataset)
     table = build.voc.finish() if build.voc else build.table
     _attach_map_reader(dataset, layout)
     if layout.training:
         _attach_resampler(dataset)
-    dataset.mmcompat_categories = build.table and (build.table.source, build.table.names_in_file)
+    # How stock numbers this dataset's labels.
+    is_by_id = "Objects365" in str(type(dataset).__mro__)
+    names = order or (build.table and (build.table.names_by_id if is_by_id else build.table.names_in_file))
+    dataset.mmcompat_categories = names and (layout.source, names)
     for handler in after_build:
         handler(dataset, layout.training)
     collected = collected_tables.get()
@@ -90,6 +100,33 @@ def building(dataset: Any, loads_masks: bool) -> Iterator[None]:
         announce(table.source, [*table.whole_file_entries(), *faults])
 
 
+def own_label_order(dataset: Any, table: Table | None) -> list[str] | None:
+    """For a class that numbers a COCO file's labels by itself, and not as the config does: its order of the classes.
+
+    Metrics go by name, so the dataset's list of classes has to say what its labels are.
+    """
+    from mmcompat.data import coco
+    from mmcompat.data.numbering import order_of_labels
+
+    view, source = adapter("dataset_view"), str(getattr(dataset, "ann_file", ""))
+    classes = view.classes(dataset)
+    if len(classes) < 2 or (table is not None and is_parsed_by_mmdet(dataset, _LOADERS)):
+        return None
+    try:
+        if table is None and not (source.lower().endswith(".json") and next(iter(view.instances(dataset)), None)):
+            return None
+        order = order_of_labels(table or coco.read(source), classes, view.instances(dataset))
+    except Exception:  # the file, and what the class yields, may have any form
+        return None
+    if order == list(classes):
+        return None
+    say_once(
+        f"{type(dataset).__name__} numbers its labels as {source} does, so its classes are {first_few(order, 8)}",
+        logging.WARNING,
+    )
+    return order
+
+
 def announce(source: str, entries: Iterable[Entry]) -> None:
     """Stop at errors, and say the rest once."""
     entries = [entry for entry in entries if entry.code not in settings.current().ignore]
@@ -101,10 +138,10 @@ def announce(source: str, entries: Iterable[Entry]) -> None:
             say_once(str(finding), logging.WARNING if finding.severity == "warning" else logging.INFO)
 
 
-def is_parsed_by_mmdet(dataset: Any) -> bool:
-    """False for a user's subclass that interprets annotations itself, such as one with rotated boxes."""
-    own = [kind for kind in type(dataset).__mro__ if not kind.__module__.startswith(("mmdet.", "mmengine."))]
-    return not any(name in vars(kind) for kind in own for name in _PARSERS)
+def is_parsed_by_mmdet(reader: Any, also: Sequence[str] = ()) -> bool:
+    """False for a dataset or a metric that interprets annotations itself, such as one with rotated boxes."""
+    methods = [getattr(type(reader), name) for name in (*_PARSERS, *also) if hasattr(type(reader), name)]
+    return all(str(getattr(method, "__module__", "")).startswith(("mmdet.", "mmengine.")) for method in methods)
 
 
 def leaves(dataset: Any) -> list[Any]:

@@ -8,15 +8,16 @@ from typing import Any
 
 from mmcompat.errors import UserError
 from mmcompat.recipes import editing, rendering
-from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.config import refuse_version_1
+from mmcompat.stacks import adapter
+from mmcompat.stacks.common.config import adopt, refuse_version_1
 from mmcompat.versions import package_folder
 
 
 def shipped(*parts: str) -> Path:
     """A path under mmdet's `tools` or `configs`, in a wheel or a source checkout."""
-    line()
-    package = package_folder("mmdet") or Path()
+    package = package_folder("mmdet")
+    if package is None:
+        raise UserError("mmdet is not installed. Install mmcompat with its extra `mmdet2` or `mmdet3`.")
     for root in (package / ".mim", package.parent):
         if root.joinpath(*parts).exists():
             return root.joinpath(*parts)
@@ -38,6 +39,7 @@ def read_config(path: str | Path, import_custom_modules: bool = False, allow_ver
         raise UserError(f"Cannot read the config {path}{where}: {type(cause).__name__}: {cause}") from error
     if not allow_version_1:
         refuse_version_1(config)
+    adopt(config)
     return config
 
 

@@ -6,7 +6,7 @@ import contextlib
 import re
 from typing import Iterator
 
-from mmcompat.errors import UserError
+from mmcompat.errors import UserError, explaining_lack_of_memory
 
 _UNKNOWN_TYPE = re.compile(r"([\w.]+) is not in the (?:\w+::)?([\w ]+) registry")
 _WRONG_ARGUMENTS = re.compile(r"__init__\(\) (got an unexpected keyword|missing \d+ required)")
@@ -16,7 +16,8 @@ _WRONG_ARGUMENTS = re.compile(r"__init__\(\) (got an unexpected keyword|missing 
 def config_mistakes() -> Iterator[None]:
     """Anything that is not recognised keeps its traceback, since it may be a fault in the user's code or ours."""
     try:
-        yield
+        with explaining_lack_of_memory():
+            yield
     except KeyError as error:
         found = _UNKNOWN_TYPE.search(str(error))
         if not found:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import threading
@@ -12,6 +13,7 @@ from mmcompat.log import say
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common import run
 from mmcompat.stacks.common.events import on
+from mmcompat.stacks.common.saving import save_interim
 
 _asked_to_stop = threading.Event()
 _former_handler: list[Any] = []
@@ -38,6 +40,7 @@ def start_step(runner: Any) -> None:
         if not _former_handler and threading.current_thread() is threading.main_thread():
             job.note("training")
             _asked_to_stop.clear()
+            _keep_handler_from_children()
             _former_handler.append(signal.signal(signal.SIGTERM, lambda *_: _asked_to_stop.set()))
 
 
@@ -53,7 +56,7 @@ def stop_if_asked(runner: Any) -> None:
     from mmcompat.distributed.group import on_any_rank
 
     if run.current is not None and on_any_rank(_asked_to_stop.is_set()):
-        name = adapter("runners").save_now(runner)
+        name = save_interim(run.current, runner)
         on_any_rank(False)  # a rank that left early would get the one that saves killed
         say(f"stopped by SIGTERM after iteration {runner.iter + 1}, and saved {name}")
         job.note("saved")
@@ -87,6 +90,10 @@ def _release_in_child() -> None:
     _let_signal_through()
 
 
-# A pool, such as VOC's metric forks, ends its workers with SIGTERM and then waits for them. The signal is held
-# over the fork, since one that came before the child had dropped our handler would be lost.
-os.register_at_fork(before=_hold_signal, after_in_parent=_let_signal_through, after_in_child=_release_in_child)
+@functools.lru_cache(maxsize=None)
+def _keep_handler_from_children() -> None:
+    """A pool, such as VOC's metric forks, ends its workers with SIGTERM and then waits for them.
+
+    The signal is held over the fork, since one that came before the child had dropped our handler would be lost.
+    """
+    os.register_at_fork(before=_hold_signal, after_in_parent=_let_signal_through, after_in_child=_release_in_child)

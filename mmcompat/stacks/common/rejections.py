@@ -8,6 +8,7 @@ from typing import Any
 
 from mmcompat.log import say, say_once
 from mmcompat.stacks import adapter
+from mmcompat.stacks.common import run
 from mmcompat.stacks.common.datasets import leaves
 from mmcompat.stacks.common.events import on
 
@@ -16,7 +17,7 @@ _EVERY = 500  # iterations, for runs that have no epochs
 
 @on("after_train_iter")
 def now_and_then(runner: Any) -> None:
-    if (runner.iter + 1) % _EVERY == 0 or runner.iter + 1 == runner.max_iters:
+    if run.current is not None and ((runner.iter + 1) % _EVERY == 0 or runner.iter + 1 == runner.max_iters):
         log_replacements(runner)
 
 
@@ -24,7 +25,7 @@ def now_and_then(runner: Any) -> None:
 def log_replacements(runner: Any) -> None:
     from mmcompat.distributed.group import from_every_rank
 
-    for dataset in leaves(adapter("api").train_loader(runner).dataset):
+    for dataset in leaves(adapter("api").train_loader(runner).dataset) if run.current is not None else ():
         resampler = getattr(dataset, "mmcompat_resampler", None)
         if resampler is None:
             continue

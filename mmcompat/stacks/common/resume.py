@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import os
 import uuid
 from pathlib import Path
 from typing import Any, Sequence
 
 from mmcompat.checkpoints import latest, loading
-from mmcompat.checkpoints.mark import Mark, mark_of, meta_of
+from mmcompat.checkpoints.mark import GRADIENTS_KEY, Mark, mark_of, meta_of
 from mmcompat.distributed import group, job
 from mmcompat.errors import UserError
 from mmcompat.log import say
@@ -28,8 +29,7 @@ class Wish:
 
     resume_from: str | None
     automatic: bool
-    work_dir: str
-    out_dir: str | None
+    places: latest.Places
 
 
 def decide(current: Run, wish: Wish, seed: int) -> str | None:
@@ -52,13 +52,16 @@ def decide(current: Run, wish: Wish, seed: int) -> str | None:
         return None
 
     checkpoint = checkpoints.provided[name]
-    meta = dict(meta_of(checkpoint))
+    meta = {key: value for key, value in meta_of(checkpoint).items() if key != GRADIENTS_KEY}
     if "iter" not in meta or "epoch" not in meta:
         raise UserError(f"{name} holds weights but no training state. To start from them, use load_from.")
     # Upstream would run this text as Python, to learn the former number of ranks.
     checkpoint["meta"].pop("config", None)
     before = mark_of(meta) or Mark()
     current.resumed_from, current.resumed = name, meta
+    current.accumulated = checkpoint["meta"].pop(GRADIENTS_KEY, [])
+    if before.is_interim and Path(name).resolve().parent in [folder.resolve() for folder in wish.places.folders]:
+        current.interim_checkpoint = name
     current.mark.sampler_seed = before.sampler_seed
     current.mark.seed = first_seed if before.seed is None else before.seed
     current.mark.lineage = before.lineage if found and before.lineage else lineage
@@ -76,7 +79,7 @@ def share(name: str | None, holder: int | None = None) -> str | None:
         has_file = group.from_every_rank(bool(name) and os.path.isfile(os.path.expanduser(name or "")))
         holder = has_file.index(True) if True in has_file else None
     name = names[holder or 0] or ""
-    if holder is None:  # a URL, or absent everywhere, which upstream's loader says
+    if holder is None or "://" in name:  # a URL, or absent everywhere, which upstream's loader says
         checkpoint = adapter("api").read_checkpoint(name)
     elif group.world_size() == 1:
         checkpoint = loading.load(os.path.expanduser(name), "cpu", name)
@@ -90,14 +93,11 @@ def share(name: str | None, holder: int | None = None) -> str | None:
 
 def _newest(wish: Wish, job_name: str = "", not_before: float = 0) -> tuple[int, str] | None:
     """The rank that holds it, and its path there."""
-    folders = [Path(wish.work_dir)]
-    if wish.out_dir:
-        folders.append(Path(wish.out_dir, os.path.basename(wish.work_dir.rstrip(os.sep))))
-    place = (group.node_name(), os.path.abspath(wish.work_dir))
+    place = (group.node_name(), os.path.abspath(wish.places.work_dir))
     is_first_here = group.from_every_rank(place).index(place) == group.rank()
     outcome: tuple[Any, Sequence[str], str] = (None, [], "")
     try:
-        outcome = (*latest.search(folders, job_name, not_before), "") if is_first_here else outcome
+        outcome = (*latest.search(wish.places, job_name, not_before), "") if is_first_here else outcome
     except UserError as error:
         outcome = (None, [], str(error))
     candidates, damaged_lists, refusals = zip(*group.from_every_rank(outcome))
@@ -126,3 +126,16 @@ def place_in_epoch(current: Run, epoch_length: int) -> tuple[int, bool]:
     if current.batches is not None:
         current.batches.skip = done
     return meta["epoch"] * epoch_length + done, has_changed
+
+
+def is_rescaled(current: Run, saved_optimizer: Any, rate: float) -> bool:
+    """Whether auto_scale_lr gives this run another base rate than the checkpoint's, for its first group."""
+    groups = (saved_optimizer or {}).get("param_groups")
+    if not groups or not (current.config.get("auto_scale_lr") or {}).get("enable"):
+        return False
+    return not math.isclose(groups[0].get("initial_lr", groups[0]["lr"]), rate)
+
+
+def places_of(config: Any, work_dir: str) -> latest.Places:
+    saving = config.get("checkpoint_config") or (config.get("default_hooks") or {}).get("checkpoint") or {}
+    return latest.Places(work_dir, saving.get("out_dir"), saving.get("filename_tmpl"), config.get("load_from"))

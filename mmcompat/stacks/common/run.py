@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 from mmcompat import settings
 from mmcompat.checkpoints.mark import Mark
 from mmcompat.distributed.peers import peer_failures
+from mmcompat.errors import explaining_lack_of_memory
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common.config import adopt
 from mmcompat.stacks.common.datasets import leaves
@@ -17,6 +18,7 @@ from mmcompat.tuning.machine import keep_freed_memory
 
 if TYPE_CHECKING:
     from mmcompat.data.order import SeededBatches
+    from mmcompat.distributed.accumulated import Gradients
 
 
 @dataclasses.dataclass
@@ -27,6 +29,7 @@ class Run:
     classes: Sequence[str] | None = None
     file_and_names: tuple[str, Sequence[str]] | None = None
     # For a training run:
+    model: Any = None
     mark: Mark = dataclasses.field(default_factory=Mark)  # what its checkpoints will say
     resumed_from: str | None = None
     resumed: dict[str, Any] | None = None  # that checkpoint's meta
@@ -36,6 +39,10 @@ class Run:
     batch: Any = None  # the one being trained on
     # 2.x counts a save inside an iteration as if that iteration were still to come. This corrects its meta.
     position_to_save: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    interim_checkpoint: str | None = None  # one that a SIGTERM left, and that the next save supersedes
+    saved_after: int = -1  # iterations
+    accumulated: list[Gradients] = dataclasses.field(default_factory=list)  # to be saved, or to be restored
 
     def adopt_loader(self, loader: Any) -> None:
         """A run's first loader is the one that it trains or tests on."""
@@ -77,7 +84,7 @@ def begin(config: Any, training: bool, plans: Callable[[], Sequence[Any]]) -> Ru
     if settings.current().validate:
         from mmcompat.stacks.common.validation import validate_run
 
-        with peer_failures():
+        with peer_failures(), settings.fixed():
             validate_run(plans(), config.get("model"))
     if settings.current().tuning and adapter("api").on_cpu():
         keep_freed_memory()
@@ -89,7 +96,7 @@ def begin(config: Any, training: bool, plans: Callable[[], Sequence[Any]]) -> Ru
 def until_the_end() -> Iterator[None]:
     global current
     try:
-        with peer_failures():
+        with peer_failures(), explaining_lack_of_memory(), settings.fixed():
             yield
     finally:
         current = None

@@ -37,7 +37,7 @@ def draft_for(
     stock_sides = editing.sides(datasets[1])
     if stock_sides and "SSD" not in repr(config["model"]):  # its anchors are made for one size
         factor = sizing.image_factor(table, stock_sides)
-        editing.scale_images([datasets, config["model"].get("data_preprocessor")], factor)
+        editing.scale_images(editing.sized_parts(config, datasets), factor)
     if config["model"].get("type") == "SOLOv2":
         head = config["model"]["mask_head"]
         head["num_grids"] = sizing.grids(table, head["num_grids"])
@@ -50,7 +50,10 @@ def draft_for(
     recipe.set_loaders(config, batch_size, workers=1)
     optimizer = dict(type="AdamW", lr=sizing.learning_rate(ranks * batch_size), weight_decay=0.05)
     recipe.set_optimizer(config, optimizer, clip_norm=10)
-    recipe.set_schedule(config, sizing.schedule(images, ranks * batch_size, epochs))
+    former, schedule = recipe.duration(config), sizing.schedule(images, ranks * batch_size, epochs)
+    recipe.set_schedule(config, schedule)
+    if former.in_epochs:
+        editing.scale_epochs(config.get("custom_hooks"), former.length, schedule.epochs)
     if config["model"].get("type") in ("SOLO", "SOLOv2"):  # they predict no boxes
         recipe.set_metrics(config, ["segm"])
     return draft

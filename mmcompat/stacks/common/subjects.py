@@ -63,17 +63,26 @@ def _subject(split: str, dataset: Any, table: Table | None, outer: list[Any], sc
         layout.classes,
         samples,
         certain,
+        None if certain else _yielded(dataset),
         layout.min_size,
         masks="all" if every_mask else "none" if mask_loader is None else "trained",
         polygons_only=not getattr(mask_loader, "poly2mask", True),
         uses_keypoints=any(getattr(step, "with_keypoints", False) for step in pipeline),
         opens_images=image_loader is not None and layout.on_disk and view.reads_from_disk(image_loader),
         applies_exif=getattr(image_loader, "color_type", "") in ("color", "grayscale"),
+        decodes_with_pillow=getattr(image_loader, "imdecode_backend", "") == "pillow",
         tolerates_unreadable=split == "train" and getattr(image_loader, "ignore_empty", False),
         map_reader=getattr(map_loader, "mmcompat_maps", None),
         map_label=functools.partial(_loaded_label, map_loader, getattr(dataset, "label_map", None) or {}),
         map_resizing=_map_resizing(pipeline),
     )
+
+
+def _yielded(dataset: Any) -> list[Any] | None:
+    try:
+        return [found for _, found in adapter("dataset_view").instances(dataset)]
+    except Exception:  # the class may be anyone's
+        return None
 
 
 def _loaded_label(loader: Any, label_map: Mapping[int, int], value: int) -> int:

@@ -7,6 +7,7 @@ import dataclasses
 import io
 import logging
 import os
+import sys
 import time
 from typing import Any, Callable, Sequence
 
@@ -107,7 +108,13 @@ def validate(plans: Sequence[SplitPlan], model: Any, team: Team) -> Report:
 def _key(plans: Sequence[SplitPlan], model: Any) -> str:
     splits = [(p.name, plain(p.config), p.batch_size, p.is_scored, p.scores_masks, p.metric_files) for p in plans]
     return cache.digest(
-        mmcompat.__version__, adapter("api").__name__, os.getcwd(), settings.current(), splits, model_facts(model)
+        cache.own_code(),
+        mmcompat.__version__,
+        adapter("api").__name__,
+        os.getcwd(),
+        settings.current(),
+        splits,
+        model_facts(model),
     )
 
 
@@ -132,6 +139,8 @@ def _check(
             continue
         own = subjects_of(plan.name if plan.is_scored else "test", dataset, tables, plan.scores_masks)
         entries += _metric_entries(plan, own) if team.place == 0 else []
+        if len(own) < len(datasets.leaves(dataset)):
+            entries.append(Entry("not-checked", plan.name, f"{type(dataset).__name__} does not list its files"))
         built.append((plan, dataset, own))
         subjects += own
 
@@ -199,6 +208,13 @@ def _probe(plan: SplitPlan, dataset: Any) -> list[Entry]:
 
 def _files_read(plan: SplitPlan, dataset: Any, subjects: Sequence[Subject]) -> list[str]:
     named = [value for node in dicts_in(plan.config) for value in node.values()]
+    parts = [dataset, *datasets.leaves(dataset)]
+    parts += [step for part in parts for step in datasets.steps(getattr(part, "pipeline", None))]
+    named += [
+        getattr(sys.modules.get(kind.__module__), "__file__", None)
+        for kind in {k for p in parts for k in type(p).__mro__}
+    ]
+    named += cache.own_code()  # some is imported only when it is used
     named += [getattr(leaf, "proposal_file", None) for leaf in datasets.leaves(dataset)]
     paths = [*plan.metric_files, *(value for value in named if isinstance(value, str) and os.path.isfile(value))]
     for leaf, subject in zip(datasets.leaves(dataset), subjects):

@@ -78,7 +78,7 @@ def _training_file(current: run.Run) -> tuple[str, Sequence[str]] | None:
         leaves = leaf_datasets(adapter("recipe").dataset_of(current.config, "train") or [])
         for path in filter(os.path.isfile, (path for leaf in leaves[:1] for path in annotation_files(leaf)[:1])):
             try:
-                return path, coco.category_names(path)
+                return path, coco.category_names(path, by_id="Objects365" in str(leaves[0].get("type")))
             except UserError:
                 break
     return current.file_and_names

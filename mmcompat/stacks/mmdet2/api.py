@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from mmcompat import log
+from mmcompat import log, settings
 
 
 def on_cpu() -> bool:
-    from mmdet.utils import get_device
+    import torch
+    from mmcv import utils
 
-    return bool(get_device() == "cpu")
+    has_other = getattr(utils, "IS_MLU_AVAILABLE", False) or getattr(utils, "IS_NPU_AVAILABLE", False)
+    return settings.current().device == "cpu" or not (torch.cuda.is_available() or has_other)
 
 
 def config_class() -> Any:

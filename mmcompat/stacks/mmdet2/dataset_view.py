@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
+from mmcompat.data.numbering import Instance
 from mmcompat.stacks.common.coco import MAP_KEY
 from mmcompat.stacks.common.datasets import Layout, joined
 from mmcompat.validation.subject import Sample
@@ -15,7 +16,7 @@ from mmcompat.validation.subject import Sample
 def layout(dataset: Any) -> Layout:
     return Layout(
         source=str(dataset.ann_file),
-        classes=dataset.CLASSES or (),
+        classes=classes(dataset),
         image_folder=dataset.img_prefix or "",
         map_folder=dataset.seg_prefix,
         map_suffix=getattr(dataset, "seg_suffix", ".png"),
@@ -36,6 +37,18 @@ def samples(dataset: Any) -> list[Sample]:
         )
         for index, info in enumerate(dataset.data_infos)
     ]
+
+
+def classes(dataset: Any) -> Sequence[str]:
+    return dataset.CLASSES or ()
+
+
+def instances(dataset: Any) -> Iterator[tuple[Any, list[Instance]]]:
+    """Of each image, with its id. A class of the user's own may raise anything."""
+    for index, info in enumerate(dataset.data_infos):
+        found = dataset.get_ann_info(index)
+        boxes, labels = (np.asarray(found[key]).tolist() for key in ("bboxes", "labels"))
+        yield info.get("id", index), [Instance(box, int(label), False) for box, label in zip(boxes, labels)]
 
 
 def reads_from_disk(image_loader: Any) -> bool:

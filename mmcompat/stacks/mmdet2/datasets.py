@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Sequence
 
 from mmcompat.data.table import Unreadable
 from mmcompat.findings import Entry
@@ -10,7 +10,7 @@ from mmcompat.patching import arguments, replaces, wraps
 from mmcompat.recipes.editing import dicts_in
 from mmcompat.stacks import LINE_2
 from mmcompat.stacks.common.coco import MAP_KEY
-from mmcompat.stacks.common.datasets import Build, announce, building, current_build, reading
+from mmcompat.stacks.common.datasets import Build, announce, build_dataset, current_build, reading
 
 _DATASET = "mmdet.datasets.custom:CustomDataset"
 _PANOPTIC = "mmdet.datasets.coco_panoptic:CocoPanopticDataset"
@@ -24,8 +24,12 @@ def build(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
     if call.arguments["classes"] is None and scoring is not None:
         # Cityscapes scores through a second dataset, which it builds with COCO's classes.
         call.arguments["classes"] = scoring.scored_classes
-    with building(dataset, any(step.get("with_mask") for step in dicts_in(call.arguments["pipeline"]))):
+
+    def initialise(classes: Sequence[str] | None) -> None:
+        call.arguments["classes"] = classes or call.arguments["classes"]
         original(*call.args, **call.kwargs)
+
+    build_dataset(dataset, any(step.get("with_mask") for step in dicts_in(call.arguments["pipeline"])), initialise)
 
 
 @replaces("collate", "mmdet.datasets.builder:collate", LINE_2, "Loaders use `mmcompat.collate`.", local=True)
@@ -59,7 +63,7 @@ def name_panoptic_maps(original: Any, dataset: Any, ann_file: str) -> Any:
     "Evaluation sees the repaired data that training sees.",
 )
 def evaluate_on_repaired(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    with reading(Build(scored_classes=dataset.CLASSES)):
+    with reading(Build(is_coco=True, scored_classes=dataset.CLASSES)):
         return original(dataset, *args, **kwargs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmcompat.checkpoints.mark import mark_of
+from mmcompat.checkpoints.mark import GRADIENTS_KEY, KEY, mark_of
 from mmcompat.patching import Overlay, arguments, wraps
 from mmcompat.stacks import LINE_2, adapter
 from mmcompat.stacks.common import checkpoints, run
@@ -13,12 +13,13 @@ from mmcompat.stacks.common.weights import unwrapped
 
 _ITERATIONS = "mmcv.runner.iter_based_runner:IterBasedRunner"
 _REASON = "A resumed run repeats no iteration, keeps its EMA and its own meta, and runs no config text."
+_OF_ONE_SAVE = ("epoch", "iter", "time", "mmcv_version", KEY, GRADIENTS_KEY)
 _averages: dict[str, Any] = {}  # EMA's buffers, which do not exist until the hooks start
 
 
 @wraps("resume", ["mmcv.runner.base_runner:BaseRunner.resume", f"{_ITERATIONS}.resume"], LINE_2, _REASON)
 def resume(original: Any, runner: Any, checkpoint: str, *args: Any, **kwargs: Any) -> None:
-    from mmcompat.stacks.common.resume import place_in_epoch
+    from mmcompat.stacks.common.resume import is_rescaled, place_in_epoch
 
     content = checkpoints.provided.get(checkpoint) or adapter("api").read_checkpoint(checkpoint)
     checkpoints.provided[checkpoint] = content
@@ -29,15 +30,20 @@ def resume(original: Any, runner: Any, checkpoint: str, *args: Any, **kwargs: An
     call = arguments(original, runner, checkpoint, *args, **kwargs)
     call.arguments["map_location"] = "cpu"  # the model and the optimiser move what they take
     original(*call.args, **call.kwargs)
-    runner.meta = dict(own_meta, hook_msgs=meta.get("hook_msgs", {}))
-
+    # Hooks keep their state there, such as the loss scale. A scaler that was switched off saved none.
+    kept = {key: value for key, value in meta.items() if key not in _OF_ONE_SAVE}
+    if kept.get("fp16") == dict(loss_scaler={}):
+        del kept["fp16"]
+    runner.meta = {**kept, **own_meta, "hook_msgs": meta.get("hook_msgs", {})}
+    current = run.current if run.current is not None and run.current.resumed is not None else None
+    has_changed = bool(current and rates and is_rescaled(current, content.get("optimizer"), rates[0]))
     if not adapter("runners").counts_epochs(runner):
         runner._iter = runner._inner_iter = iterations_done(meta)
-    elif run.current is not None and run.current.resumed is not None and run.current.batches is not None:
-        runner._iter, has_changed = place_in_epoch(run.current, len(run.current.batches))
-        if has_changed:  # the rate may have been scaled to the new batch
-            for group, rate in zip(runner.optimizer.param_groups, rates):
-                group["initial_lr"] = rate
+    elif current is not None and current.batches is not None:
+        runner._iter, _ = place_in_epoch(current, len(current.batches))
+    if has_changed:
+        for group, rate in zip(runner.optimizer.param_groups, rates):
+            group.update(initial_lr=rate, lr=rate)
 
 
 def iterations_done(meta: Any) -> int:

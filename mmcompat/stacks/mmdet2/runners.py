@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from mmcompat.distributed import group
 from mmcompat.stacks.common.datasets import is_a
+from mmcompat.stacks.common.saving import point_at
 
 
 def counts_epochs(runner: Any) -> bool:
@@ -33,10 +35,14 @@ def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:
     return {name: losses.get(name, zero) for names in group.from_every_rank(list(losses)) for name in names}
 
 
-def save_now(runner: Any) -> str:
-    """From `after_train_iter`. The checkpoint's name."""
-    done = runner.iter + 1
-    name = f"epoch_{runner.epoch}_iter_{done}.pth" if counts_epochs(runner) else f"iter_{done}.pth"
-    if group.rank() == 0:
-        runner.save_checkpoint(runner.work_dir, filename_tmpl=name)
-    return name
+def accumulates_gradients(runner: Any) -> bool:
+    plain = ("OptimizerHook", "Fp16OptimizerHook")  # which clear the gradients before each backward
+    return any(is_a(hook, "OptimizerHook") and type(hook).__name__ not in plain for hook in runner.hooks)
+
+
+def save_as(runner: Any, hook: Any, name: str) -> None:
+    """From `after_train_iter`, to where the checkpoint hook saves."""
+    folder = hook.out_dir if hook else runner.work_dir
+    runner.save_checkpoint(folder, filename_tmpl=name, create_symlink=not hook or hook.args["create_symlink"])
+    if folder != runner.work_dir:
+        point_at(runner.work_dir, os.path.join(folder, name))

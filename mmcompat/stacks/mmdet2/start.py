@@ -6,10 +6,12 @@ import itertools
 import sys
 from typing import Any
 
+from mmcompat.distributed.peers import peer_failures
+from mmcompat.errors import explaining_lack_of_memory
 from mmcompat.patching import arguments, wraps
 from mmcompat.stacks import LINE_2, adapter
 from mmcompat.stacks.common import run
-from mmcompat.stacks.common.config import refuse_version_1
+from mmcompat.stacks.common.config import adopt, refuse_version_1, settings_of_part
 from mmcompat.stacks.mmdet2.resuming import iterations_done
 
 _auto_resume_as_written: set[str] = set()  # config files
@@ -34,7 +36,8 @@ def begin_at_first_dataset(original: Any, cfg: Any, default_args: Any = None) ->
         _begin(config, ["train"] if _flag_values("--no-validate") is not None else ["train", "val"])
     elif config is not None and cfg is config.data.get("test"):
         _begin(config, ["test"], _flag_values("--eval") or [])
-    return original(cfg, default_args)
+    with settings_of_part(cfg):
+        return original(cfg, default_args)
 
 
 @wraps("validation", "mmdet.apis.train:train_detector", LINE_2, _REASON)
@@ -44,6 +47,7 @@ def begin_in_a_script(original: Any, *args: Any, **kwargs: Any) -> Any:
         # The script built its own training set, which need not be the config's.
         trained = call["dataset"][0] if isinstance(call["dataset"], (list, tuple)) else call["dataset"]
         _begin(call["cfg"], ["train", "val"] if call["validate"] else ["train"], built=trained)
+    adopt(call["cfg"])
     with run.until_the_end():
         _choose_start(call["cfg"])
         return original(*args, **kwargs)
@@ -54,8 +58,7 @@ def _choose_start(config: Any) -> None:
 
     assert run.current is not None
     automatic = bool(config.get("auto_resume")) or config.filename in _auto_resume_as_written
-    out_dir = (config.get("checkpoint_config") or {}).get("out_dir")
-    wish = resume.Wish(config.get("resume_from") or None, automatic, config.work_dir, out_dir)
+    wish = resume.Wish(config.get("resume_from") or None, automatic, resume.places_of(config, config.work_dir))
     config.resume_from, config.auto_resume = resume.decide(run.current, wish, config.get("seed") or 0), False
     if run.current.resumed is None:
         config.load_from = resume.share(config.get("load_from") or None)
@@ -92,3 +95,14 @@ def _flag_values(flag: str) -> list[str] | None:
         if len(word) > 3 and flag.startswith(word):  # argparse takes any prefix that is unique
             return list(itertools.takewhile(lambda value: not value.startswith("--"), words[place + 1 :]))
     return None
+
+
+@wraps(
+    "test-failures",
+    [f"mmdet.apis.test:{count}_gpu_test" for count in ("single", "multi")],
+    LINE_2,
+    "A lack of memory, or a lost peer, ends an evaluation with a message.",
+)
+def evaluate_explained(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with peer_failures(), explaining_lack_of_memory():
+        return original(*args, **kwargs)

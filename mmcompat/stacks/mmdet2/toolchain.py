@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import sys
 import types
-from typing import Any
+from pathlib import Path
+from typing import Any, Iterator
 
-from mmcompat.patching import wraps
+from mmcompat.patching import around_import, wraps
 from mmcompat.stacks import LINE_2
 
 
@@ -44,3 +47,21 @@ def dump_strings_as_text(original: Any, config: Any) -> str:
 )
 def format_without_verify(original: Any, *args: Any, verify: bool = False, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
+
+
+@around_import(
+    "local-rank",
+    "mmdet.apis",
+    [*LINE_2, "torch>=2"],
+    "`dist_train.sh` works, whose launcher now writes `--local-rank`.",
+)
+def accept_new_flag() -> Iterator[None]:
+    """Before the tool parses its arguments, unless it knows the new spelling."""
+    script = Path(sys.argv[0] if sys.argv else "")
+    if (
+        any(word.startswith("--local-rank") for word in sys.argv)
+        and script.is_file()
+        and b"--local-rank" not in script.read_bytes()
+    ):
+        sys.argv[:] = [re.sub("^--local-rank", "--local_rank", word) for word in sys.argv]
+    yield

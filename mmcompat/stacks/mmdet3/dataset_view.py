@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
+from mmcompat.data.numbering import Instance
 from mmcompat.stacks.common.datasets import Layout
 from mmcompat.validation.subject import Sample
 
@@ -12,8 +13,8 @@ def layout(dataset: Any) -> Layout:
     prefix, filters = dataset.data_prefix, dataset.filter_cfg or {}
     return Layout(
         source=str(dataset.ann_file),
-        classes=dataset.metainfo.get("classes") or (),
-        image_folder=prefix.get("img") or prefix.get("sub_data_root") or "",
+        classes=classes(dataset),
+        image_folder=_image_folder(dataset),
         map_folder=prefix.get("seg") or None,
         map_suffix=getattr(dataset, "seg_map_suffix", ".png"),
         training=not dataset.test_mode,
@@ -34,6 +35,32 @@ def samples(dataset: Any) -> list[Sample]:
         )
         for index, info in enumerate(infos)
     ]
+
+
+def _image_folder(dataset: Any) -> str:
+    """VOC's parser passes over an `img` that a COCO base config has left in `data_prefix`."""
+    is_voc = dataset.load_data_list.__qualname__.startswith("XMLDataset.")
+    return str(
+        dataset.sub_data_root
+        if is_voc
+        else dataset.data_prefix.get("img") or dataset.data_prefix.get("sub_data_root") or ""
+    )
+
+
+def classes(dataset: Any) -> Sequence[str]:
+    found = dataset._metainfo.get("classes")
+    return found if isinstance(found, (list, tuple)) else ()
+
+
+def instances(dataset: Any) -> Iterator[tuple[Any, list[Instance]]]:
+    """Of each image or video frame, with its id. A class of the user's own may raise anything."""
+    for index, info in enumerate(map(dataset.get_data_info, range(len(dataset)))):
+        for frame in info.get("images", [info]):
+            found = [
+                Instance([*map(float, row["bbox"])], int(row["bbox_label"]), bool(row.get("ignore_flag")))
+                for row in frame["instances"]
+            ]
+            yield frame.get("img_id", index), found
 
 
 def reads_from_disk(reader: Any) -> bool:

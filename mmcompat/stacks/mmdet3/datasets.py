@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Sequence
 
-from mmcompat.data.faults import fault_entries
+from mmcompat.data.faults import disarm, fault_entries
 from mmcompat.data.table import Unreadable
 from mmcompat.errors import UserError
 from mmcompat.findings import Entry, Severity
 from mmcompat.patching import wraps
 from mmcompat.stacks import LINE_3
 from mmcompat.stacks.common.coco import MAP_KEY, use_classes
-from mmcompat.stacks.common.datasets import Build, announce, building, joined, reading, steps
+from mmcompat.stacks.common.datasets import (
+    Build,
+    announce,
+    build_dataset,
+    is_parsed_by_mmdet,
+    joined,
+    own_label_order,
+    reading,
+    steps,
+)
 
 _DATASET = "mmdet.datasets.base_det_dataset:BaseDetDataset"
 _METRIC = "mmdet.evaluation.metrics.coco_metric:CocoMetric"
@@ -27,8 +36,26 @@ def build(original: Any, dataset: Any) -> None:
     classes = dataset.metainfo.get("classes")
     if isinstance(classes, str):
         raise UserError(f"`classes` is the string {classes!r}, and no file has that name. Write ({classes!r},).")
-    with building(dataset, any(getattr(step, "with_mask", False) for step in steps(dataset.pipeline))):
+
+    def initialise(classes: Sequence[str] | None) -> None:
+        if classes:
+            dataset._metainfo["classes"], dataset._fully_initialized = tuple(classes), False
         original(dataset)
+
+    build_dataset(dataset, any(getattr(step, "with_mask", False) for step in steps(dataset.pipeline)), initialise)
+
+
+@wraps(
+    "label-order",
+    "mmengine.dataset.base_dataset:BaseDataset.full_init",
+    LINE_3,
+    "Any other dataset that numbers labels as its COCO file does lists its classes so, and agrees with the metric.",
+)
+def list_classes_as_labelled(original: Any, dataset: Any) -> None:
+    was_built = dataset._fully_initialized
+    original(dataset)
+    if not was_built and (order := own_label_order(dataset, None)):
+        dataset._metainfo["classes"] = tuple(order)
 
 
 @wraps(
@@ -63,7 +90,7 @@ def load_proposals(original: Any, dataset: Any) -> None:
 
 @wraps("coco-metric", [f"{_METRIC}.__init__", f"{_PANOPTIC_METRIC}.__init__"], LINE_3, _SAME_DATA)
 def read_for_metric(original: Any, *args: Any, **kwargs: Any) -> None:
-    build = Build()
+    build = Build(is_coco=True)
     with reading(build):
         original(*args, **kwargs)
     if build.table is not None:  # its dataset says the rest
@@ -75,9 +102,11 @@ def compute_on_repaired(original: Any, metric: Any, results: Any) -> Any:
     table = getattr(metric._coco_api, "mmcompat_table", None)
     if table is not None:
         use_classes(metric._coco_api, metric.dataset_meta["classes"])
-        names = {image["id"]: image["file_name"] for image in table.images}
-        faults = fault_entries(table, {} if metric.format_only else names, "segm" in metric.metrics)
-        announce(table.source, [entry for entry in faults if entry.severity == Severity.ERROR])
+        if is_parsed_by_mmdet(metric):
+            names = {image["id"]: image["file_name"] for image in table.images}
+            faults = fault_entries(table, {} if metric.format_only else names, "segm" in metric.metrics)
+            announce(table.source, [entry for entry in faults if entry.severity == Severity.ERROR])
+            disarm(table, trains_masks=False)
         for truth, _ in results:  # a size that the file left out
             image = metric._coco_api.imgs.get(truth["img_id"])
             if image and not image["width"]:

@@ -35,23 +35,39 @@ def pad_targets(original: Any, preprocessor: Any, data: Any, training: bool = Fa
     samples = data.get("data_samples")
     if not training or not samples:
         return original(preprocessor, data, training)
-    stock = {name: getattr(preprocessor, name) for name in ("pad_mask", "pad_seg", "seg_pad_value")}
     ignored = settings.current().ignore_index
-    if ignored is not None and preprocessor.seg_pad_value == 255:
-        preprocessor.seg_pad_value = ignored
-    if all("gt_sem_seg" in sample for sample in samples):
-        preprocessor.pad_seg |= len({sample.gt_sem_seg.shape for sample in samples}) > 1
-        for sample in samples:
-            if not holds(sample.gt_sem_seg.sem_seg.dtype, preprocessor.seg_pad_value):
-                sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()
-    masks = [sample.gt_instances.get("masks") for sample in samples if "gt_instances" in sample]
-    # An RoI head crops each mask by its box, which padding would only make slower.
-    if all(hasattr(mask, "pad") for mask in masks) and not getattr(preprocessor, "mmcompat_crops_masks", False):
-        preprocessor.pad_mask |= len({(mask.height, mask.width) for mask in masks}) > 1
+    fill = ignored if ignored is not None and preprocessor.seg_pad_value == 255 else preprocessor.seg_pad_value
+    for sample in samples:
+        if "gt_sem_seg" in sample and not holds(sample.gt_sem_seg.sem_seg.dtype, fill):
+            sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()
+    stock = {name: getattr(preprocessor, name) for name in ("pad_mask", "pad_seg", "seg_pad_value")}
+    # An augment that pads does so in its own way, and first. Any other, such as a resize, needs equal sizes.
+    pads_later = any(hasattr(augment, "pad_mask") for augment in preprocessor.batch_augments or ())
+    preprocessor.seg_pad_value = fill
+    if not pads_later:
+        preprocessor.pad_mask |= _masks_differ(preprocessor, samples)
+        preprocessor.pad_seg |= _maps_differ(samples)
     try:
-        return original(preprocessor, data, training)
+        batch = original(preprocessor, data, training)
+        if pads_later and _masks_differ(preprocessor, batch["data_samples"]):
+            preprocessor.pad_gt_masks(batch["data_samples"])
+        if pads_later and _maps_differ(batch["data_samples"]):
+            preprocessor.pad_gt_sem_seg(batch["data_samples"])
+        return batch
     finally:
         vars(preprocessor).update(stock)
+
+
+def _maps_differ(samples: Any) -> bool:
+    return all("gt_sem_seg" in sample for sample in samples) and len({s.gt_sem_seg.shape for s in samples}) > 1
+
+
+def _masks_differ(preprocessor: Any, samples: Any) -> bool:
+    masks = [sample.gt_instances.get("masks") for sample in samples if "gt_instances" in sample]
+    # An RoI head crops each mask by its box, which padding would only make slower.
+    if getattr(preprocessor, "mmcompat_crops_masks", False) or not all(hasattr(mask, "pad") for mask in masks):
+        return False
+    return len({(mask.height, mask.width) for mask in masks}) > 1
 
 
 @wraps("batch-padding", "mmdet.models.detectors.two_stage:TwoStageDetector.__init__", LINE_3, _REASON)

@@ -15,35 +15,37 @@ _REASON = "A resumed run repeats no iteration, follows a change of world size, a
 
 @wraps("resume", "mmengine.runner.runner:Runner.resume", LINE_3, _REASON)
 def resume(original: Any, runner: Any, filename: str, *args: Any, **kwargs: Any) -> None:
-    from mmcompat.stacks.common.resume import place_in_epoch
+    from mmcompat.stacks.common.resume import is_rescaled, place_in_epoch
 
     content = checkpoints.provided.get(filename) or adapter("api").read_checkpoint(filename)
     checkpoints.provided[filename] = content
     content["meta"].pop("config", None)  # upstream would run it
     current = run.current
-    if current is None or current.resumed is None or not adapter("runners").counts_epochs(runner):
+    if current is None or current.resumed is None:
         original(runner, filename, *args, **kwargs)
         return
-    length = len(runner.train_dataloader)
-    content["meta"]["iter"], has_changed = place_in_epoch(current, length)
-    if not has_changed or not isinstance(runner.param_schedulers, list):
+    schedulers, has_changed = runner.param_schedulers or [], False
+    in_epochs = adapter("runners").counts_epochs(runner)
+    if in_epochs:
+        content["meta"]["iter"], has_changed = place_in_epoch(current, len(runner.train_dataloader))
+    groups = runner.optim_wrapper.param_groups
+    if not isinstance(groups, list) or not (
+        has_changed or is_rescaled(current, content.get("optimizer"), groups[0].get("initial_lr", groups[0]["lr"]))
+    ):
         original(runner, filename, *args, **kwargs)
         return
-
-    # The saved schedulers count in iterations of the old length, so the new ones are wound forward instead.
-    fresh = [
-        {key: value for key, value in group.items() if key != "params"} for group in runner.optim_wrapper.param_groups
-    ]
+    # The saved schedulers count in epochs of the old length, or from the old rate, so new ones are wound forward.
+    fresh = [{key: value for key, value in group.items() if key != "params"} for group in groups]
     call = arguments(original, runner, filename, *args, **kwargs)
     call.arguments["resume_param_scheduler"] = False
     original(*call.args, **call.kwargs)
     for group, values in zip(runner.optim_wrapper.param_groups, fresh):
         group.update(values)
-    for _ in range(runner.epoch):
-        for by_epoch in [False] * length + [True]:
-            for scheduler in runner.param_schedulers:
-                if scheduler.by_epoch == by_epoch:
-                    scheduler.step()
+    for done in range(1, runner.iter + 1):
+        ends_epoch = in_epochs and done % len(runner.train_dataloader) == 0
+        for scheduler in sorted(schedulers, key=lambda scheduler: scheduler.by_epoch):
+            if ends_epoch or not scheduler.by_epoch:
+                scheduler.step()
 
 
 @wraps("resume", f"{_LOOPS}:EpochBasedTrainLoop.run_iter", LINE_3, _REASON)

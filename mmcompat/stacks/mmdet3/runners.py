@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 from typing import Any
 
-from mmcompat.distributed import group
-from mmcompat.files import replacing
 from mmcompat.stacks.common.datasets import is_a
+from mmcompat.stacks.common.saving import point_at
 
 
 def counts_epochs(runner: Any) -> bool:
@@ -23,12 +22,14 @@ def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:
     return losses
 
 
-def save_now(runner: Any) -> str:
-    """From `after_train_iter`. The checkpoint's name."""
-    done = runner.iter + 1
-    name = f"epoch_{runner.epoch}_iter_{done}.pth" if counts_epochs(runner) else f"iter_{done}.pth"
-    if group.rank() == 0:
-        runner.save_checkpoint(runner.work_dir, name, meta=dict(epoch=runner.epoch, iter=done))
-        with replacing(Path(runner.work_dir, "last_checkpoint")) as pointer:
-            pointer.write_text(str(Path(runner.work_dir, name)))
-    return name
+def accumulates_gradients(runner: Any) -> bool:
+    wrappers = getattr(runner.optim_wrapper, "optim_wrappers", None) or dict(only=runner.optim_wrapper)
+    return any(getattr(wrapper, "_accumulative_counts", 1) > 1 for wrapper in wrappers.values())
+
+
+def save_as(runner: Any, hook: Any, name: str) -> None:
+    """From `after_train_iter`, to where the checkpoint hook saves."""
+    folder = hook.out_dir if hook else runner.work_dir
+    backend = {key: getattr(hook, key, None) for key in ("file_client_args", "backend_args")}
+    runner.save_checkpoint(folder, name, meta=dict(epoch=runner.epoch, iter=runner.iter + 1), **backend)
+    point_at(runner.work_dir, os.path.join(folder, name))

@@ -9,6 +9,7 @@ from mmcompat.stacks import LINE_3, adapter
 from mmcompat.stacks.common import run
 from mmcompat.stacks.common.config import adopt, refuse_version_1
 from mmcompat.stacks.common.datasets import is_a
+from mmcompat.stacks.common.weights import unwrapped
 
 _KEPT = "`--resume` keeps `load_from` for a first run, which has nothing to resume."
 _load_from_as_written: dict[str | None, str] = {}  # by config file
@@ -31,6 +32,7 @@ def begin(original: Any, runner: Any) -> Any:
         ]
 
     current = run.begin(runner.cfg, original.__name__ == "train", plans)
+    current.model = unwrapped(runner.model)
     with run.until_the_end():
         if not runner._has_loaded:
             _choose_start(current, runner)
@@ -48,8 +50,9 @@ def _choose_start(current: run.Run, runner: Any) -> None:
         # tools/train.py clears load_from under --resume, which would rob a first run of its weights.
         explicit = runner._load_from if runner._resume else None
         weights = None if explicit else runner._load_from or _cleared_load_from(runner)
-        out_dir = next((hook.out_dir for hook in runner.hooks if is_a(hook, "CheckpointHook")), None)
-        wish = resume.Wish(explicit, bool(runner._resume), runner.work_dir, out_dir)
+        hook: Any = next((vars(hook) for hook in runner.hooks if is_a(hook, "CheckpointHook")), {})
+        places = resume.latest.Places(runner.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), weights)
+        wish = resume.Wish(explicit, bool(runner._resume), places)
         name = resume.decide(current, wish, runner.seed)
         runner._resume = name is not None
     runner._load_from = name or resume.share(weights)

@@ -1,0 +1,1 @@
+"""Upstream's own tests, with mmcompat on."""

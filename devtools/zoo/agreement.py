@@ -1,0 +1,197 @@
+"""A model with mmcompat against the same model without: `agreement.py CONFIG FOLDER`.
+
+It leaves the weights in FOLDER/weights.pth, and the differences in FOLDER/agreement.json.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import json
+import sys
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+import mmcompat
+from devtools.zoo.trial import LARGEST_LOSS
+from devtools.zoo.weights import randomise
+from mmcompat import settings
+from mmcompat.data.order import reseed
+from mmcompat.distributed.sync_bn import convert_for_cpu
+from mmcompat.stacks import line
+from mmcompat.stacks.common.installed import read_config
+from mmcompat.versions import mmcv_is_compiled
+
+TOLERANCES = dict(losses=1e-4, outputs=1e-4, gradient=2e-2)  # a ReLU that rounds to the other side moves the last
+# Where two scores tie within rounding, NMS and top-k pick other boxes. A fault shows under every seed.
+_SEEDS = 3
+
+
+class Results(NamedTuple):
+    losses: dict[str, float]
+    gradient: torch.Tensor
+    outputs: list[torch.Tensor]
+
+
+def build(config: Any, tuning: bool) -> Any:
+    reseed(0)  # a distilled model's teacher is not in its state
+    settings.use(dataclasses.replace(settings.current(), tuning=tuning))
+    with settings.fixed():
+        if line() == 2:
+            from mmdet.models import build_detector
+
+            model = build_detector(copy.deepcopy(config.model))
+        else:
+            from mmengine.runner import Runner
+
+            model = Runner.build_model(None, copy.deepcopy(config.model))
+    convert_for_cpu(model)  # as stock does in one process
+    for layer in model.modules():  # its draws follow the layout in memory
+        if isinstance(layer, torch.nn.Dropout):
+            layer.p = 0
+    return model
+
+
+def first_batches(config: Any) -> list[Any]:
+    """For training and for evaluation."""
+    if line() == 2:
+        from mmdet.datasets import build_dataloader, build_dataset
+
+        sets = build_dataset(config.data.train), build_dataset(config.data.val, dict(test_mode=True))
+        loaders = [build_dataloader(each, size, 0, dist=False, shuffle=size > 1) for each, size in zip(sets, (2, 1))]
+    else:
+        from mmengine.runner import Runner
+
+        loaders = [Runner.build_dataloader(config[f"{name}_dataloader"], seed=0) for name in ("train", "val")]
+    reseed(0)
+    return [next(iter(loader)) for loader in loaders]
+
+
+def losses_of(model: Any, batch: Any) -> tuple[torch.Tensor, dict[str, Any]]:
+    reseed(0)
+    model.train()
+    if line() == 2:
+        from mmcv.parallel import MMDataParallel
+
+        outputs = MMDataParallel(model).train_step(copy.deepcopy(batch), None)
+        return outputs["loss"], outputs["log_vars"]
+    return model.parse_losses(model(**model.data_preprocessor(copy.deepcopy(batch), True), mode="loss"))
+
+
+def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results:
+    for name, tensor in model.state_dict().items():
+        tensor.copy_(state[name])
+    model.eval()
+    with torch.no_grad(), _recording(model) as outputs:
+        if line() == 2:
+            from mmcv.parallel import MMDataParallel
+
+            MMDataParallel(model)(return_loss=False, rescale=True, **copy.deepcopy(batches[1]))
+        else:
+            model.val_step(copy.deepcopy(batches[1]))
+    model.zero_grad()
+    loss, terms = losses_of(model, batches[0])
+    loss.backward()
+    gradient = [(p.new_zeros(p.shape) if p.grad is None else p.grad).flatten() for p in model.parameters()]
+    return Results(
+        {name: float(value) for name, value in terms.items() if "loss" in name}, torch.cat(gradient), outputs
+    )
+
+
+@contextlib.contextmanager
+def _recording(model: Any) -> Iterator[list[torch.Tensor]]:
+    """What backbones, necks and heads return. Through their classes, since a hook would switch tuning off."""
+    outputs: list[torch.Tensor] = []
+
+    def note(node: Any) -> None:
+        if isinstance(node, torch.Tensor) and node.is_floating_point():
+            outputs.append(node.clone())
+        for child in node if isinstance(node, (list, tuple)) else ():
+            note(child)
+
+    def recorded(forward: Any) -> Any:
+        @functools.wraps(forward)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            note(result := forward(*args, **kwargs))
+            return result
+
+        return call
+
+    parts = {
+        type(part)
+        for name, part in model.named_modules()
+        if name.endswith(("backbone", "neck")) or type(part).__name__.endswith("Head")
+    }
+    owners: set[Any] = {next(base for base in kind.__mro__ if "forward" in vars(base)) for kind in parts}
+    forwards = {owner: vars(owner)["forward"] for owner in owners if owner.__module__.startswith("mmdet")}
+    try:
+        for owner, forward in forwards.items():
+            owner.forward = recorded(forward)
+        yield outputs
+    finally:
+        for owner, forward in forwards.items():
+            owner.forward = forward
+
+
+def differences(ours: Results, theirs: Results) -> dict[str, float]:
+    """Relative to each term's, or each tensor's, own size."""
+
+    def apart(first: torch.Tensor, second: torch.Tensor) -> float:
+        if first.shape != second.shape:
+            return 1
+        return float(((first - second).double().norm() / (second.double().norm() + 1e-9)).nan_to_num(1))
+
+    terms = [[torch.tensor(side.losses.get(name, torch.nan)) for side in (ours, theirs)] for name in theirs.losses]
+    is_alike = len(ours.outputs) == len(theirs.outputs) > 0
+    return dict(
+        losses=max(apart(*pair) for pair in terms),
+        outputs=max(map(apart, ours.outputs, theirs.outputs)) if is_alike else 1,
+        gradient=apart(ours.gradient, theirs.gradient),
+    )
+
+
+def compare(config: Any, folder: Path) -> dict[str, Any]:
+    batches, untuned = first_batches(config), build(config, tuning=False)
+    tuned = build(config, tuning=True)
+    attempts: list[tuple[float, dict[str, Any]]] = []
+    for seed in range(_SEEDS):
+        reseed(seed)
+        randomise(untuned, lambda: losses_of(untuned, batches[0]))
+        state = copy.deepcopy(untuned.state_dict())
+        against, theirs = "stock", _in_stock(config, state, batches)
+        if theirs is None:
+            against, theirs = "untuned", run(untuned, state, batches)
+        found = differences(run(tuned, state, batches), theirs)
+        excess = max(found[name] / most for name, most in TOLERANCES.items())
+        attempts.append((excess, dict(found, against=against, seed=seed, loss=theirs.losses["loss"])))
+        if excess <= 1:
+            break
+    torch.save(dict(state_dict=state), folder / "weights.pth")
+    excess, best = min(attempts, key=lambda attempt: attempt[0])
+    return dict(best, agrees=excess <= 1 and abs(best["loss"]) < LARGEST_LOSS)
+
+
+def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results | None:
+    if not mmcv_is_compiled():
+        return None
+    mmcompat.undo()
+    try:
+        return run(build(config, tuning=False), state, batches)
+    except Exception as error:  # it has no CPU kernel for an op, or a fault that a patch mends
+        print(f"Stock cannot run this model: {type(error).__name__}: {error}")
+        return None
+    finally:
+        mmcompat.apply()
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    if line() == 3:
+        from mmengine import init_default_scope
+
+        init_default_scope("mmdet")
+    Path(sys.argv[2], "agreement.json").write_text(json.dumps(compare(read_config(sys.argv[1]), Path(sys.argv[2]))))
