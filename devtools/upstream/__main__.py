@@ -42,7 +42,9 @@ def compare(copy: Path, file: str) -> dict[str, str]:
 def run(checkout: Path, pattern: str, jobs: int) -> dict[str, str]:
     copy = _RESULTS / f"{Path(sys.prefix).name}-{checkout.resolve().name}"
     if not copy.exists():  # tests write beside themselves, and mmcv has to be the installed, compiled one
-        shutil.copytree(checkout, copy, ignore=lambda folder, _: [".git", "mmcv"] if Path(folder) == checkout else [])
+        shutil.copytree(
+            checkout, copy, True, ignore=lambda folder, _: [".git", "mmcv"] if Path(folder) == checkout else []
+        )
     store = copy.with_name(f"{copy.name}.json")
     results: dict[str, dict[str, str]] = json.loads(store.read_text()) if store.exists() else {}
     files = [str(path.relative_to(copy)) for path in sorted(copy.glob("tests/**/test_*.py"))]

@@ -39,7 +39,7 @@ class Results(NamedTuple):
 
 def build(config: Any, tuning: bool) -> Any:
     reseed(0)  # a distilled model's teacher is not in its state
-    settings.use(dataclasses.replace(settings.current(), tuning=tuning))
+    settings.use(dataclasses.replace(settings.current(), tuning=tuning, precision="fp32"))
     with settings.fixed():
         if line() == 2:
             from mmdet.models import build_detector
@@ -167,12 +167,20 @@ def compare(config: Any, folder: Path) -> dict[str, Any]:
             against, theirs = "untuned", run(untuned, state, batches)
         found = differences(run(tuned, state, batches), theirs)
         excess = max(found[name] / most for name, most in TOLERANCES.items())
-        attempts.append((excess, dict(found, against=against, seed=seed, loss=theirs.losses["loss"])))
+        rounding = differences(run(untuned, _rounded(state), batches), theirs) if excess > 1 else None
+        attempts.append(
+            (excess, dict(found, rounding=rounding, against=against, seed=seed, loss=theirs.losses["loss"]))
+        )
         if excess <= 1:
             break
     torch.save(dict(state_dict=state), folder / "weights.pth")
     excess, best = min(attempts, key=lambda attempt: attempt[0])
     return dict(best, agrees=excess <= 1 and abs(best["loss"]) < LARGEST_LOSS)
+
+
+def _rounded(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Off by about float32's last bit, to tell a model that is that sensitive from a fault."""
+    return {k: t * (1 + 1e-7 * torch.randn(t.shape)) if t.is_floating_point() else t for k, t in state.items()}
 
 
 def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results | None:

@@ -11,6 +11,7 @@ from mmcompat.stacks import adapter, line
 from mmcompat.stacks.common.installed import Draft
 
 SIDE = 128
+LARGE_SIDE = 384  # at which the smallest map has 3 x 3 pixels
 _COUNTS = dict(num=32, max_per_img=50, nms_pre=200)
 
 
@@ -18,7 +19,7 @@ class NoData(Exception):
     pass
 
 
-def shrink(config: Any, data: Data) -> None:
+def shrink(config: Any, data: Data, side: int = SIDE) -> None:
     recipe, model = adapter("recipe"), config["model"]
     datasets = [recipe.dataset_of(config, name) for name in ("train", "val", "test")]
     recipe.point_at(config, data)
@@ -28,8 +29,8 @@ def shrink(config: Any, data: Data) -> None:
             _in_its_own_format(config, dataset, getattr(data, name), data.classes)
 
     if "SSD" not in repr(model):  # its anchors are made for one size
-        factor = SIDE / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
-        editing.scale_images(editing.sized_parts(config, datasets), factor, SIDE)
+        factor = side / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
+        editing.scale_images(editing.sized_parts(config, datasets), factor, side)
     for node in editing.dicts_in(config):
         node.update({key: 1 for key in ("times",) if key in node})
         if isinstance(node.get("init_cfg"), dict) and "checkpoint" in node["init_cfg"]:

@@ -15,10 +15,11 @@ from mmcompat.stacks.common.installed import Draft, shipped
 
 WORKS = "works"
 LARGEST_LOSS = 1e6
+_ROUNDING = "rounding its weights moves them by {losses:.0e}, {outputs:.0e} and {gradient:.0e}"
 _reading_configs = threading.Lock()  # upstream's reader changes sys.path
 
 
-def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool = True) -> str:
+def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool = True, is_large: bool = False) -> str:
     """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
@@ -27,13 +28,17 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
         if missing:
             return f"needs {', '.join(missing)}"
         try:
-            shrinking.shrink(draft.settings, data)
+            # An hourglass would train BatchNorm on maps of one pixel.
+            is_large = is_large or "Hourglass" in repr(draft.settings["model"])
+            shrinking.shrink(draft.settings, data, shrinking.LARGE_SIDE if is_large else shrinking.SIDE)
         except shrinking.NoData as error:
             return f"not run: {error}"
         draft.settings["load_from"] = None if stock else str(folder / "weights.pth")
         config = draft.write(folder / "config.py", with_plugin=not stock)
     try:
         result = WORKS if stock else _compare(config, folder)
+        if not (stock or is_large) and "input image is smaller than kernel" in (folder / "output.txt").read_text():
+            return run(name, data, folder, stock, trains, is_large=True)  # stock's deformable convolution needs it
         return (trains and result.startswith(WORKS) and _training_fault(config, folder)) or result
     finally:
         (folder / "weights.pth").unlink(missing_ok=True)
@@ -49,7 +54,7 @@ def _compare(config: Path, folder: Path) -> str:
     return (
         f"{WORKS}: {figures}"
         if found["agrees"]
-        else f"fails: it differs by {figures}, at a loss of {found['loss']:.0e}"
+        else f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'] or found)}; its loss is {found['loss']:.0e}"
     )
 
 

@@ -38,7 +38,7 @@ def test_a_rejected_keypoint_sample(tmp_path):
 def test_dataset_dicts_get_the_usual_findings(tmp_path):
     records = keypoint_records(tmp_path)[-2:]
     records[0]["annotations"][0].update(keypoints=np.array([1, 1, 3.0, 1, 1, 0]))
-    records[1].update(width=80, annotations=[dict(bbox=[0.1, 0.1, 0.5, 0.5], bbox_mode=0, category_id=1)])
+    records[1].update(width=80, annotations=[dict(bbox=[0.1, 0.1, 0.5, 0.5], bbox_mode=0, category_id=1)] * 2)
     report = mmcompat.check_dataset_dicts(records, classes=["person", "dog"])
     assert {f.code for f in report.findings if f.severity == "error"} == {"keypoints", "image-size", "box-normalised"}
 

@@ -146,7 +146,8 @@ def is_parsed_by_mmdet(reader: Any, also: Sequence[str] = ()) -> bool:
 
 def leaves(dataset: Any) -> list[Any]:
     """The datasets inside Concat, Repeat, ClassBalanced, MultiImageMix and any wrapper that is built like them."""
-    inner = vars(dataset).get("datasets") or [vars(dataset).get("dataset")]
+    own = getattr(dataset, "__dict__", {})
+    inner = own.get("datasets") or [own.get("dataset")]
     if isinstance(inner, (list, tuple)) and all(_is_dataset(child) for child in inner):
         return [leaf for child in inner for leaf in leaves(child)]
     return [dataset]
