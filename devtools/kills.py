@@ -18,12 +18,12 @@ from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
 from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 
 _PATIENCE = 240
 
 
-def saving_every_epoch(draft: Draft) -> Draft:
+def saving_every_epoch(draft: ConfigDraft) -> ConfigDraft:
     """And keeping one, so that removing the old before the new is whole would lose everything."""
     config = draft.settings
     (config.get("checkpoint_config") or config["default_hooks"]["checkpoint"]).update(interval=1, max_keep_ckpts=1)

@@ -15,9 +15,9 @@ __version__ = "0.1.0"
 # These need torch, so they load at first use.
 _LAZY = {
     "MMDistributedDataParallel": "mmcompat.stacks.public",
-    "collate": "mmcompat.data.collate",
+    "collate": "mmcompat.data.loading.collate",
     "match_weights": "mmcompat.checkpoints.matching",
-    "RetryingDataset": "mmcompat.data.resampling",
+    "RetryingDataset": "mmcompat.data.loading.resampling",
     "Report": "mmcompat.validation.report",
     "check_annotation_file": "mmcompat.validation.standalone",
     "check_dataset": "mmcompat.validation.standalone",

@@ -9,7 +9,7 @@ from mmcompat.recipes.editing import plain
 from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common.validation import check_config
-from mmcompat.validation.files import Team
+from mmcompat.validation.files import WorkShare
 from tests.support import LINE, recipe, stock
 
 _bases = {}
@@ -74,7 +74,7 @@ class Case:
         return samples
 
     def check(self):
-        return check_config(self.config(), False, Team())
+        return check_config(self.config(), False, WorkShare())
 
     def codes(self, severity):
         return {finding.code for finding in self.check().findings if finding.severity == severity}

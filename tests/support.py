@@ -15,7 +15,7 @@ from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
 from mmcompat.recipes import editing
 from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.installed import Draft, shipped
+from mmcompat.stacks.common.installed import ConfigDraft, shipped
 from mmcompat.versions import mmcv_is_compiled
 
 ROOT = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ def tiny(data, epochs=1):
 
 def stock(name, data, side=96):
     """One of mmdet's configs, changed only in its data and image size."""
-    draft = Draft(recipe.MODELS.get(name, name))
+    draft = ConfigDraft(recipe.MODELS.get(name, name))
     recipe.point_at(draft.settings, data)
     editing.set_num_classes(draft.settings["model"], len(data.classes))
     editing.scale_images([recipe.dataset_of(draft.settings, split) for split in ("train", "val", "test")], 0, side)

@@ -17,7 +17,7 @@ from devtools.bench.table import Row, alternately
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 from mmcompat.stacks.common.validation import validate_run
 
 # ru_maxrss would count the parent's peak too.
@@ -26,7 +26,7 @@ _PEAK = "print(int(open('/proc/self/status').read().partition('VmHWM:')[2].split
 
 def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     recipe = adapter("recipe")
-    draft = Draft(recipe.MODELS["detectors"])
+    draft = ConfigDraft(recipe.MODELS["detectors"])
     data = draw_dataset(folder, 100, 20, side=512)
     recipe.point_at(draft.settings, data)
     editing.set_num_classes(draft.settings["model"], len(data.classes))

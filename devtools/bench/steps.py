@@ -19,7 +19,7 @@ from devtools.forked import torchrun_environment
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 from mmcompat.tuning.machine import bf16_obstacle
 
 # The model, its images' width and height, and the batch.
@@ -52,7 +52,7 @@ class Worker:
 def prepare(folder: Path, title: str) -> None:
     name, size, images = MODELS[title]
     recipe = adapter("recipe")
-    config = Draft(recipe.MODELS[name]).settings
+    config = ConfigDraft(recipe.MODELS[name]).settings
     recipe.point_at(config, draw_dataset(folder, images, 1, side=512))
     editing.set_backbone_weights(config["model"], None)
     for step in recipe.dataset_of(config, "train")["pipeline"]:

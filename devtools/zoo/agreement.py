@@ -20,7 +20,7 @@ import mmcompat
 from devtools.zoo.trial import LARGEST_LOSS
 from devtools.zoo.weights import randomise
 from mmcompat import settings
-from mmcompat.data.order import reseed
+from mmcompat.data.loading.order import reseed
 from mmcompat.distributed.sync_bn import convert_for_cpu
 from mmcompat.stacks import line
 from mmcompat.stacks.common.installed import read_config

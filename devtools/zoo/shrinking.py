@@ -8,7 +8,7 @@ from devtools.zoo import formats
 from mmcompat.recipes import editing
 from mmcompat.recipes.plan import Data, Schedule, Split
 from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 
 SIDE = 128
 LARGE_SIDE = 384  # at which the smallest map has 3 x 3 pixels
@@ -48,7 +48,7 @@ def shrink(config: Any, data: Data, side: int = SIDE) -> None:
     if model.get("type") == "DINO":  # its queries are picked from the image's pixels
         model["num_queries"] = 100
     if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
-        teacher = Draft(model["teacher_config"].replace("configs/", "")).settings["model"]
+        teacher = ConfigDraft(model["teacher_config"].replace("configs/", "")).settings["model"]
         editing.set_num_classes(teacher, len(data.classes))
         editing.set_backbone_weights(teacher, None)
         model["teacher_config"] = dict(model=teacher)

@@ -11,7 +11,7 @@ from devtools import forked
 from devtools.zoo import families, shrinking
 from mmcompat.recipes.plan import Data
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft, shipped
+from mmcompat.stacks.common.installed import ConfigDraft, shipped
 
 WORKS = "works"
 LARGEST_LOSS = 1e6
@@ -23,7 +23,7 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
     """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
-        draft = Draft(name)
+        draft = ConfigDraft(name)
         missing = families.missing_packages(draft.settings)
         if missing:
             return f"needs {', '.join(missing)}"
@@ -51,11 +51,11 @@ def _compare(config: Path, folder: Path) -> str:
         return _cause(outcome)
     found = json.loads((folder / "agreement.json").read_text())
     figures = "losses {losses:.0e}, outputs {outputs:.0e}, gradient {gradient:.0e} from {against}".format(**found)
-    return (
-        f"{WORKS}: {figures}"
-        if found["agrees"]
-        else f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'] or found)}; its loss is {found['loss']:.0e}"
-    )
+    if found["agrees"]:
+        return f"{WORKS}: {figures}"
+    if found["rounding"] is None:
+        return f"fails: its loss is {found['loss']:.0e}"
+    return f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'])}"
 
 
 def _training_fault(config: Path, folder: Path) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping, Sequence
 
-from mmcompat.checkpoints.mark import mark_of, stated_classes
+from mmcompat.checkpoints.run_state import saved_state_of, stated_classes
 from mmcompat.data.classes import name_key, stock_order
 from mmcompat.errors import UserError
 from mmcompat.text import first_few
@@ -20,8 +20,8 @@ def require_same_labels(
     is_fine_tuning: bool,
 ) -> None:
     """For a checkpoint whose class layers loaded. `training_file` gives a COCO file and its category names."""
-    mark = mark_of(meta)
-    trained = (mark.classes if mark else None) or stated_classes(meta)
+    saved = saved_state_of(meta)
+    trained = (saved.classes if saved else None) or stated_classes(meta)
     keys = list(map(name_key, classes))
     if trained and set(map(name_key, trained)) != set(keys):
         if is_fine_tuning:
@@ -35,7 +35,7 @@ def require_same_labels(
 
     why = "it was trained in that order"
     order = trained or list(classes)
-    if mark is None and not (is_fine_tuning and _is_coco(order)) and (found := training_file()):
+    if saved is None and not (is_fine_tuning and _is_coco(order)) and (found := training_file()):
         why = f"stock mmdet numbered its labels by the categories of {found[0]}"
         in_file = stock_order(found[1], order)
         order = in_file + [name for name in order if name not in in_file]

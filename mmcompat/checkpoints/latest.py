@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Iterable, Sequence
 
 from mmcompat.checkpoints import loading
-from mmcompat.checkpoints.mark import Mark, mark_of, meta_of
+from mmcompat.checkpoints.run_state import SavedRunState, meta_of, saved_state_of
 
 _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth", "epoch_{}_iter_{}.pth")
 _FIELD = r"\{[^{}]*\}"
 
 
 @dataclasses.dataclass
-class Places:
+class SaveLocations:
     """Where a config has its checkpoints saved."""
 
     work_dir: str
@@ -48,24 +48,24 @@ class Places:
 class Candidate:
     path: str
     progress: tuple[int, int]  # epochs done, iterations done
-    mark: Mark
+    saved: SavedRunState
 
 
 def newest(candidates: Sequence[Candidate]) -> Candidate | None:
     """The furthest of the run that saved last. A folder may also hold a longer, older run."""
     if not candidates:
         return None
-    lineage = max(candidates, key=lambda candidate: candidate.mark.saved_at).mark.lineage
-    return max((c for c in candidates if c.mark.lineage == lineage), key=lambda c: (c.progress, c.mark.saved_at))
+    lineage = max(candidates, key=lambda candidate: candidate.saved.saved_at).saved.lineage
+    return max((c for c in candidates if c.saved.lineage == lineage), key=lambda c: (c.progress, c.saved.saved_at))
 
 
-def search(places: Places, job: str = "", not_before: float = 0) -> tuple[Candidate | None, list[str]]:
+def search(locations: SaveLocations, job: str = "", not_before: float = 0) -> tuple[Candidate | None, list[str]]:
     """The checkpoint to resume from, and the damaged files that were passed over."""
     pointers = [
-        f / name for f in places.folders for name in ("latest.pth", "last_checkpoint") if os.path.lexists(f / name)
+        f / name for f in locations.folders for name in ("latest.pth", "last_checkpoint") if os.path.lexists(f / name)
     ]
-    pointed = [path for pointer in pointers for path in _targets(pointer, places.folders)]
-    files, damaged = places.periodic_files(), []
+    pointed = [path for pointer in pointers for path in _targets(pointer, locations.folders)]
+    files, damaged = locations.periodic_files(), []
 
     def opened(paths: Iterable[Path]) -> Iterable[Candidate]:
         for path in dict.fromkeys(path for path in paths if path.stat().st_mtime >= not_before):
@@ -74,7 +74,7 @@ def search(places: Places, job: str = "", not_before: float = 0) -> tuple[Candid
             except loading.Damaged:
                 damaged.append(str(path))
                 continue
-            if candidate and job in ("", candidate.mark.job):
+            if candidate and job in ("", candidate.saved.job):
                 yield candidate
 
     # A kill between a save and its pointer leaves a file that is newer than the pointer.
@@ -82,7 +82,7 @@ def search(places: Places, job: str = "", not_before: float = 0) -> tuple[Candid
     found = newest(list(opened(likely)))
     for pointer in pointers if found is None and not job else ():
         if "://" in _written(pointer):  # in an object store, which only upstream's loader reads
-            return Candidate(_written(pointer), (0, 0), Mark()), damaged
+            return Candidate(_written(pointer), (0, 0), SavedRunState()), damaged
     if found is None:
         # Files numbered past the pointer are from an older run.
         last = [_number(Path(_written(pointer))) for pointer in pointers]
@@ -117,8 +117,8 @@ def _open(path: Path, is_pointed_at: bool) -> Candidate | None:
     except Exception as error:
         raise loading.Damaged(str(path)) from error
     checkpoint = loading.load(path, "cpu")
-    meta, mark = meta_of(checkpoint), mark_of(meta_of(checkpoint))
+    meta, saved = meta_of(checkpoint), saved_state_of(meta_of(checkpoint))
     # Published weights keep their meta, and lose the optimiser.
-    if "iter" not in meta or "epoch" not in meta or not (is_pointed_at or mark or "optimizer" in checkpoint):
+    if "iter" not in meta or "epoch" not in meta or not (is_pointed_at or saved or "optimizer" in checkpoint):
         return None
-    return Candidate(str(path), (meta["epoch"], meta["iter"]), mark or Mark())
+    return Candidate(str(path), (meta["epoch"], meta["iter"]), saved or SavedRunState())

@@ -51,7 +51,7 @@ def match_weights(model_state: Mapping[str, Any], checkpoint: Mapping[str, Any],
     taken = set(exact.values())
     left_over = {name: given[key] for name, key in names.items() if key not in taken}
     open_slots = {plain: model_state[key] for plain, key in targets.items() if key not in exact}
-    sources.update({targets[slot]: names[name] for slot, name in shifted(open_slots, left_over).items()})
+    sources.update({targets[slot]: names[name] for slot, name in _shifted(open_slots, left_over).items()})
     taken.update(sources.values())
     return Match(
         {target: given[key] for target, key in sources.items()},
@@ -95,7 +95,7 @@ def renamed(given: Mapping[str, Any], model_state: Mapping[str, Any], rules: Rul
     return names
 
 
-def shifted(slots: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
+def _shifted(slots: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
     """The key in `given` for each slot that a prefix more or less leads to, with the same shape."""
     pairs: dict[Shift, list[tuple[str, str]]] = collections.defaultdict(list)
     for key in given:

@@ -29,26 +29,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmcompat.distributed.threads import own_cores
-    from mmcompat.validation.files import Team
+    from mmcompat.validation.files import WorkShare
 
-    if not Path(args.target).is_file():
+    if not Path(args.target).exists():
         raise UserError(f"There is no file {args.target}. Give a config, or a COCO annotation file.")
     ignored = settings.Settings.parse(dict(ignore=args.ignore)).ignore
     outputs = [path for path in (args.json, args.html) if path]
     if any(path.exists() and path.samefile(args.target) for path in outputs):
         raise UserError(f"The report would overwrite {args.target}. Give it another name.")
-    team = Team(threads=own_cores(), progress=_progress_bar)
+    share = WorkShare(threads=own_cores(), progress=_progress_bar)
     if Path(args.target).suffix.lower() in (".py", ".yaml", ".yml"):
         from mmcompat.stacks.common.installed import read_config
         from mmcompat.stacks.common.validation import check_config
 
         config = read_config(args.target, import_custom_modules=True)
         settings.use(dataclasses.replace(settings.current(), ignore=(*settings.current().ignore, *ignored)))
-        report = check_config(config, args.test, team)
+        report = check_config(config, args.test, share)
     else:
         from mmcompat.validation.standalone import check_annotation_file
 
-        report = check_annotation_file(args.target, args.images, team)
+        report = check_annotation_file(args.target, args.images, share)
         report.entries = [entry for entry in report.entries if entry.code not in ignored]
     print(report)
     if args.json:

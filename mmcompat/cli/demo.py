@@ -15,7 +15,7 @@ from mmcompat.cli.launch import positive
 from mmcompat.recipes import editing
 from mmcompat.recipes.plan import Data, Schedule
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 
 EXAMPLE = "mmcompat demo --work-dir work_dirs/demo"
 _SIDE = 128
@@ -48,10 +48,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def small_solov2(data: Data, epochs: int) -> Draft:
+def small_solov2(data: Data, epochs: int) -> ConfigDraft:
     """mmdet's SOLOv2-light, with a narrower head and coarser grids for small images, from random weights."""
     recipe = adapter("recipe")
-    draft = Draft(recipe.MODELS["solov2-light"])
+    draft = ConfigDraft(recipe.MODELS["solov2-light"])
     config, model = draft.settings, draft.settings["model"]
     recipe.point_at(config, data)
     editing.set_num_classes(model, len(data.classes))

@@ -1,4 +1,4 @@
-"""Write a config for a folder exported in COCO's format, and check it.
+"""Write a config for a folder exported in COCO's or Pascal VOC's format, and check it.
 
 It finds the splits and their images. Without a validation split it sets a fifth of the images aside, in two files
 beside the config. It overwrites nothing, and writes nothing in the folder.
@@ -7,6 +7,7 @@ beside the config. It overwrites nothing, and writes nothing in the folder.
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmcompat.data.classes import name_key, used_class_names
+    from mmcompat.data.formats import coco, format_of
     from mmcompat.recipes import sizing
     from mmcompat.recipes.exports import find_sources, split_off_validation
     from mmcompat.recipes.plan import Data, Split
@@ -58,15 +60,19 @@ def run(args: argparse.Namespace) -> int:
     sources = find_sources(folder, named, args.images and args.images.resolve())
     splits = {role: Split(source.table.source, str(source.images)) for role, source in sources.items()}
     train, new_files = sources["train"], {}
-    if "val" not in splits:
+    # mmdet reads COCO's format, so any other is written anew, as is a split that is made here.
+    rewritten = {role: source.table.content for role, source in sources.items() if format_of(source.path) is not coco}
+    for role in {*rewritten, *["train"] * ("val" not in splits)}:
         # The new files hold the repaired annotations, in which a fault could no longer be seen.
-        report = check_annotation_file(splits["train"].annotations, splits["train"].images)
+        report = check_annotation_file(splits[role].annotations, splits[role].images)
         if not report.ok:
             print(report)
             return 1
-        for role, text in split_off_validation(train).items():
-            path = output.resolve().with_name(f"{output.stem}_{role}.json")
-            new_files[path], splits[role] = text, Split(str(path), str(train.images))
+    if "val" not in splits:
+        rewritten.update(split_off_validation(train))
+    for role, content in rewritten.items():
+        path = output.resolve().with_name(f"{output.stem}_{role}.json")
+        new_files[path], splits[role] = json.dumps(content), Split(str(path), str(sources.get(role, train).images))
     for path in (output, *new_files):
         if path.exists() or path.is_symlink():
             raise UserError(f"{path} exists. Remove it, or choose another name with --output.")

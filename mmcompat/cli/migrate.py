@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _classes(old: dict[str, Any], notes: Notes) -> tuple[str, ...] | None:
     """1.x trained on all of a file's categories, in its order. Later versions need their names."""
-    from mmcompat.data.coco import category_names
+    from mmcompat.data.formats.coco import category_names
 
     datasets = editing.leaf_datasets(old["data"]["train"])
     for path in filter(os.path.isfile, editing.annotation_files(datasets[0])[:1]):

@@ -21,7 +21,7 @@ import psutil
 from mmcompat.cli.launch import launch, positive
 from mmcompat.recipes.plan import Duration, Schedule
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft, read_config
+from mmcompat.stacks.common.installed import ConfigDraft, read_config
 
 EXAMPLE = "mmcompat rehearse my_config.py --nproc 4"
 _GIB = 2**30
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     read_config(args.config)
-    recipe, draft = adapter("recipe"), Draft(args.config)
+    recipe, draft = adapter("recipe"), ConfigDraft(args.config)
     config, duration = draft.settings, recipe.duration(draft.settings)
     draft.add_import("mmcompat.stacks.common.rehearsal")
     config["rehearsal"] = dict(steps=args.steps)

@@ -1,1 +1,1 @@
-"""Reading annotations and maps, padding, and replacing samples. Training and validation both read through here."""
+"""Annotations, their repairs, and batches. Training and validation both read through here."""

@@ -37,7 +37,7 @@ def fault_entries(table: Table, image_paths: Mapping[Any, str], uses_masks: bool
             yield entry.at(Severity.ERROR) if fault.code == "mask-degenerate" and many_degenerate else entry
 
 
-def disarm(table: Table, trains_masks: bool) -> None:
+def hide_faults_from_parser(table: Table, trains_masks: bool) -> None:
     """Let mmdet's parser pass over faulty annotations, so that their images reach the filters as usual."""
     for fault in table.faults:
         if fault.code == "box-invalid":

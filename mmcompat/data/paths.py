@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
+from pathlib import Path
+from typing import Iterable, Sequence
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 _FROM_ANOTHER_MACHINE = re.compile(r"[A-Za-z]:/|/|\.\./")
@@ -59,6 +61,13 @@ class Folder:
             for name in self._listing(folder):
                 by_key[_loose(name)] = None if _loose(name) in by_key else name
         return self._loose_listings[folder]
+
+
+def folders_holding(names: Sequence[str], candidates: Iterable[Path]) -> list[Path]:
+    """Those that hold the most of some 30 of these files, if any."""
+    sample = names[:: max(1, len(names) // 30)]
+    counts = {folder: sum(map(bool, map(Folder(str(folder)).find, sample))) for folder in candidates}
+    return [folder for folder, count in counts.items() if count == max(counts.values()) > 0]
 
 
 def map_name(maps: Folder, image_name: str, suffix: str) -> str:

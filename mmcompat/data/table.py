@@ -26,6 +26,10 @@ class Unreadable(UserError):
         return error
 
 
+class OtherFormat(Unreadable):
+    """The file is sound, and something else."""
+
+
 @dataclasses.dataclass
 class Fault:
     """Something wrong with one annotation. It matters only if its image and class are used."""

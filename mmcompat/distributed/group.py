@@ -98,8 +98,12 @@ def from_rank(source: int, value: Value) -> Value:
     return box[0]
 
 
+def barrier() -> None:
+    """Waits for as long as another rank's evaluation or save may take."""
+    on_any_rank(False)
+
+
 def on_any_rank(flag: bool) -> bool:
-    """Also a barrier that waits patiently."""
     flags = torch.tensor([flag], dtype=torch.int32)
     if world_size() > 1:
         dist.all_reduce(flags, group=object_group())

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import json
+import itertools
 import os
 import random
 import re
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator
 
-from mmcompat.data import coco
-from mmcompat.data.paths import Folder
-from mmcompat.data.table import Table, Unreadable
+from mmcompat.data.formats import FORMATS, format_of
+from mmcompat.data.paths import folders_holding
+from mmcompat.data.table import OtherFormat, Table
 from mmcompat.errors import UserError
 from mmcompat.text import first_few
 
@@ -33,8 +34,10 @@ class Source:
 
 def find_sources(folder: Path, named: dict[str, Path], images: Path | None) -> dict[str, Source]:
     """By 'train', 'val' and 'test', of which only the first is sure to be there. `named` settles any of them."""
-    tables = {role: coco.read(str(path.resolve())) for role, path in named.items()}
-    candidates = {} if "train" in named else dict(_coco_files(folder, {path.resolve() for path in named.values()}))
+    tables = {role: format_of(path).read(str(path.resolve())) for role, path in named.items()}
+    candidates = (
+        {} if "train" in named else dict(_annotation_files(folder, {path.resolve() for path in named.values()}))
+    )
     for role, words in _ROLES.items():
         matching = [path for path in candidates if _role_words(path, folder) & set(words.split("|"))]
         if role not in tables and len(matching) > 1:
@@ -49,8 +52,8 @@ def find_sources(folder: Path, named: dict[str, Path], images: Path | None) -> d
         ]
         if not labelled:
             raise UserError(
-                f"There is no COCO annotation file in {folder}. Export the dataset as COCO JSON: Roboflow and CVAT "
-                "offer that, and LabelMe has a converter. Or name the file with --train FILE."
+                f"There are no COCO or Pascal VOC annotations in {folder}. Export the dataset as COCO JSON: "
+                "Roboflow and CVAT offer that, and LabelMe has a converter. Or name the file with --train."
             )
         if len(labelled) > 1:
             raise UserError(
@@ -60,19 +63,17 @@ def find_sources(folder: Path, named: dict[str, Path], images: Path | None) -> d
     return {role: Source(table, images or image_folder(table, folder)) for role, table in tables.items()}
 
 
-def _coco_files(folder: Path, taken: set[Path]) -> Iterator[tuple[Path, Table]]:
-    for directory in _folders(folder):
-        for path in sorted(directory.iterdir()):
-            if path.suffix.lower() != ".json" or path.name.startswith(".") or path.resolve() in taken:
-                continue
-            try:
-                table = coco.read(str(path.resolve()))
-            except Unreadable as error:
-                if "expected COCO's lists" in str(error):  # some other JSON, such as LabelMe's own
-                    continue
-                raise
-            if any(row.get("category_id") is not None for row in table.instances[:100]) and not table.panoptic:
-                yield path, table
+def _annotation_files(folder: Path, taken: set[Path]) -> Iterator[tuple[Path, Table]]:
+    for directory, each in itertools.product(_folders(folder), FORMATS):
+        for path in each.detect(directory):
+            with contextlib.suppress(OtherFormat):
+                table = None if path.resolve() in taken else each.read(str(path.resolve()))
+                if (
+                    table
+                    and not table.panoptic
+                    and any(row["category_id"] is not None for row in table.instances[:100])
+                ):
+                    yield path, table
 
 
 def _folders(root: Path, depth: int = _DEEPEST) -> Iterator[Path]:
@@ -93,10 +94,8 @@ def _role_words(path: Path, folder: Path) -> set[str]:
 
 def image_folder(table: Table, root: Path) -> Path:
     """The folder that holds the file's images. Among several, the one beside it or named for its split."""
-    names = [image["file_name"] for image in table.images[:: max(1, len(table.images) // 30)]]
     root = root.resolve()
-    counts = {folder: sum(map(bool, map(Folder(str(folder)).find, names))) for folder in _folders(root)}
-    best = [folder for folder, count in counts.items() if count == max(counts.values()) > 0]
+    best = folders_holding([image["file_name"] for image in table.images], _folders(root))
     file = Path(table.source)
     if len(best) > 1 and root in file.parents:
         words = _role_words(file, root)
@@ -108,15 +107,14 @@ def image_folder(table: Table, root: Path) -> Path:
         # Paths from another machine match by their ending, and so in a folder and in those above it.
         best = best[-1:] if all(folder in (best[-1], *best[-1].parents) for folder in best) else best
     if len(best) != 1:
+        example = table.images[0]["file_name"] if table.images else "none"
         found = f"are in each of {first_few(best)}" if best else f"were not found under {root}"
-        raise UserError(
-            f"The images of {file}, such as {names[0] if names else 'none'}, {found}. Name their folder with --images."
-        )
+        raise UserError(f"The images of {file}, such as {example}, {found}. Name their folder with --images.")
     return best[0]
 
 
-def split_off_validation(source: Source) -> dict[str, str]:
-    """The texts of a 'train' and a 'val' file. The same input gives the same split."""
+def split_off_validation(source: Source) -> dict[str, dict[str, Any]]:
+    """The content of a 'train' and a 'val' file. The same input gives the same split."""
     groups: dict[str, list[object]] = {}
     for image in source.table.images:
         # Roboflow's augmented copies of one photograph differ only after '.rf.', and must stay together.
@@ -129,12 +127,10 @@ def split_off_validation(source: Source) -> dict[str, str]:
     held_out = {image for name in order[: max(1, round(_VAL_SHARE * len(order)))] for image in groups[name]}
     content = source.table.content
     return {
-        role: json.dumps(
-            dict(
-                content,
-                images=[image for image in content["images"] if (image["id"] in held_out) == is_val],
-                annotations=[row for row in content["annotations"] if (row["image_id"] in held_out) == is_val],
-            )
+        role: dict(
+            content,
+            images=[image for image in content["images"] if (image["id"] in held_out) == is_val],
+            annotations=[row for row in content["annotations"] if (row["image_id"] in held_out) == is_val],
         )
         for role, is_val in (("train", False), ("val", True))
     }

@@ -11,8 +11,8 @@ from mmcompat.data.table import Row
 from mmcompat.data.values import brief, numbers
 from mmcompat.findings import Entry, Severity
 from mmcompat.validation import funnel
+from mmcompat.validation.inputs import CheckedDataset
 from mmcompat.validation.report import Summary
-from mmcompat.validation.subject import Subject
 
 _SLACK = 2  # pixels by which tools round and overshoot
 _FAR_OVER = 0.1  # of the image's side
@@ -21,22 +21,22 @@ _LOW_OVERLAP = 0.3
 _MUCH_OF_A_FILE = 0.1
 
 
-def check_annotations(subject: Subject) -> tuple[list[Entry], Summary]:
+def check_annotations(dataset: CheckedDataset) -> tuple[list[Entry], Summary]:
     with without_garbage_collection():
-        checks = _Checks(subject)
+        checks = _Checks(dataset)
         about_rows = [*checks.faults(), *checks.boxes(), *checks.masks(), *checks.keypoints(), *checks.emptiness()]
-        if not subject.certain:
+        if not dataset.certain:
             about_rows = [entry.at(min(entry.severity, Severity.WARNING)) for entry in about_rows]
-        return [*subject.table.whole_file_entries(), *about_rows], funnel.summarise(subject, checks.fates)
+        return [*dataset.table.whole_file_entries(), *about_rows], funnel.summarise(dataset, checks.fates)
 
 
 class _Checks:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.table = subject, subject.table
-        self.samples = {sample.id: sample for sample in subject.samples}
-        self.fates = funnel.sort_instances(subject)
+    def __init__(self, dataset: CheckedDataset) -> None:
+        self.dataset, self.table = dataset, dataset.table
+        self.samples = {sample.id: sample for sample in dataset.samples}
+        self.fates = funnel.sort_instances(dataset)
         self.loaded = self.fates[funnel.USED] + self.fates[funnel.CROWD]
-        self.has_polygons = subject.masks != "none"
+        self.has_polygons = dataset.masks != "none"
 
     def entries(self, code: str, rows: Iterable[Row], note: str = "", is_error: bool = False) -> Iterator[Entry]:
         for row in rows:
@@ -45,8 +45,8 @@ class _Checks:
             yield entry.at(Severity.ERROR) if is_error else entry
 
     def faults(self) -> Iterator[Entry]:
-        paths = {sample.id: sample.image for sample in self.subject.samples}
-        return fault_entries(self.table, paths, self.subject.masks != "none")
+        paths = {sample.id: sample.image for sample in self.dataset.samples}
+        return fault_entries(self.table, paths, self.dataset.masks != "none")
 
     def boxes(self) -> Iterator[Entry]:
         tiny, outside = self.fates[funnel.TINY], self.fates[funnel.OUTSIDE]
@@ -95,11 +95,11 @@ class _Checks:
         yield from self.entries("box-outside", overflowing)
 
     def masks(self) -> Iterator[Entry]:
-        need = self.subject.masks
+        need = self.dataset.masks
         if need == "none" or self.table.panoptic:
             return
         rows = self.fates[funnel.USED] if need == "trained" else self.loaded
-        if need == "all" and self.subject.split != "train":  # the metric reads those that the loader drops too
+        if need == "all" and self.dataset.split != "train":  # the metric reads those that the loader drops too
             rows = rows + self.fates[funnel.TINY] + self.fates[funnel.OUTSIDE]
         missing = [row for row in rows if not row.get("segmentation")]
         if need != "present":
@@ -114,7 +114,7 @@ class _Checks:
 
     def _rle_problem(self, row: Row) -> str | None:
         rle, sample = row["segmentation"], self.samples[row["image_id"]]
-        if self.subject.polygons_only and not row["iscrowd"]:
+        if self.dataset.polygons_only and not row["iscrowd"]:
             return "it is RLE, but LoadAnnotations has poly2mask=False and takes polygons only"
         if sample.width and rle["size"] != [sample.height, sample.width]:
             return f"the RLE's size is {rle['size']}, but [height, width] is {[sample.height, sample.width]}"
@@ -130,7 +130,7 @@ class _Checks:
         for row in self.loaded:
             if row.get("keypoints") and (problem := _keypoint_problem(row, counts)):
                 for entry in self.entries("keypoints", [row], problem):
-                    yield entry if self.subject.uses_keypoints else entry.at(Severity.WARNING)
+                    yield entry if self.dataset.uses_keypoints else entry.at(Severity.WARNING)
 
     def emptiness(self) -> Iterator[Entry]:
         if self.fates[funnel.CROWD] and not self.fates[funnel.USED]:

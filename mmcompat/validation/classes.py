@@ -8,82 +8,84 @@ from typing import Iterator, Sequence
 from mmcompat.data.classes import name_key
 from mmcompat.findings import Entry
 from mmcompat.text import did_you_mean, first_few
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.report import Summary
-from mmcompat.validation.subject import Model, Subject
 
 
-def check_classes(subjects: Sequence[Subject], summaries: Sequence[Summary], model: Model) -> Iterator[Entry]:
-    known = [(subject, summary) for subject, summary in zip(subjects, summaries) if subject.certain]
+def check_classes(
+    datasets: Sequence[CheckedDataset], summaries: Sequence[Summary], model: ModelFacts
+) -> Iterator[Entry]:
+    known = [(dataset, summary) for dataset, summary in zip(datasets, summaries) if dataset.certain]
     for split in ("train", "val"):
-        of_split = [summary for subject, summary in zip(subjects, summaries) if subject.split == split]
-        all_known = len(of_split) == sum(subject.split == split for subject, _ in known)
+        of_split = [summary for dataset, summary in zip(datasets, summaries) if dataset.split == split]
+        all_known = len(of_split) == sum(dataset.split == split for dataset, _ in known)
         if of_split and all_known and not any(count for summary in of_split for _, count in summary.class_counts):
             yield Entry("no-instances", of_split[0].source, f"no instance of the config's classes is left in {split}")
-    trained = [subject for subject in subjects if subject.split == "train"]
+    trained = [dataset for dataset in datasets if dataset.split == "train"]
     if trained and all(s.yielded is not None and not any(s.yielded) for s in trained):
         yield Entry("no-instances", trained[0].table.source, "the dataset's class yields no instance")
-    for subject in subjects:
-        ours, firsts = (list(map(name_key, each.classes)) for each in (subject, subjects[0]))
-        if not (subject.certain and subjects[0].certain) and ours != firsts and sorted(ours) == sorted(firsts):
-            yield _lists_differ(subject, subjects[0])
+    for dataset in datasets:
+        ours, firsts = (list(map(name_key, each.classes)) for each in (dataset, datasets[0]))
+        if not (dataset.certain and datasets[0].certain) and ours != firsts and sorted(ours) == sorted(firsts):
+            yield _lists_differ(dataset, datasets[0])
     if not known:
         return
     first = known[0][0]
-    for subject, _ in known:
-        if list(map(name_key, subject.classes)) != list(map(name_key, first.classes)):
-            yield _lists_differ(subject, first)
-        yield from _targets(subject, model)
+    for dataset, _ in known:
+        if list(map(name_key, dataset.classes)) != list(map(name_key, first.classes)):
+            yield _lists_differ(dataset, first)
+        yield from _targets(dataset, model)
     if first.split != "file":
         yield from _heads(first, model)
     training = [pair for pair in known if pair[0].split == "train"]
-    if training and len(training) == sum(subject.split == "train" for subject in subjects):
+    if training and len(training) == sum(dataset.split == "train" for dataset in datasets):
         yield from _classes_without_instances(training)
 
 
-def _lists_differ(subject: Subject, first: Subject) -> Entry:
-    note = f"{subject.split} has {first_few(subject.classes, 8)}; {first.split} has {first_few(first.classes, 8)}"
-    return Entry("class-lists-differ", subject.table.source, note)
+def _lists_differ(dataset: CheckedDataset, first: CheckedDataset) -> Entry:
+    note = f"{dataset.split} has {first_few(dataset.classes, 8)}; {first.split} has {first_few(first.classes, 8)}"
+    return Entry("class-lists-differ", dataset.table.source, note)
 
 
-def _heads(subject: Subject, model: Model) -> Iterator[Entry]:
-    count = len(subject.classes)
-    if subject.table.panoptic:
-        things = [category["isthing"] for category in subject.table.categories]
+def _heads(dataset: CheckedDataset, model: ModelFacts) -> Iterator[Entry]:
+    count = len(dataset.classes)
+    if dataset.table.panoptic:
+        things = [category["isthing"] for category in dataset.table.categories]
         if things != sorted(things, reverse=True):
-            yield Entry("class-order", subject.table.source, f"{subject.classes[things.index(0)]!r} is stuff")
+            yield Entry("class-order", dataset.table.source, f"{dataset.classes[things.index(0)]!r} is stuff")
         count = sum(things)
         if model.stuff_classes and model.stuff_classes != len(things) - count:
             note = f"it is {model.stuff_classes}, but the dataset has {len(things) - count} stuff classes"
             yield Entry("num-classes", "num_stuff_classes", note)
     for path, found in model.class_counts.items():
         if found != count:
-            note = f"it is {found}, but the dataset has {count} classes: {first_few(subject.classes[:count])}"
+            note = f"it is {found}, but the dataset has {count} classes: {first_few(dataset.classes[:count])}"
             yield Entry("num-classes", path, note)
 
 
-def _targets(subject: Subject, model: Model) -> Iterator[Entry]:
-    if subject.split != "train":
+def _targets(dataset: CheckedDataset, model: ModelFacts) -> Iterator[Entry]:
+    if dataset.split != "train":
         return
-    if model.trains_masks and subject.masks == "none":
-        yield Entry("targets-not-loaded", subject.table.source, "the mask head needs with_mask=True")
-    has_maps = subject.map_reader is not None or subject.table.panoptic
-    if model.semantic_classes and not (has_maps and all(sample.map for sample in subject.samples[:1])):
-        yield Entry("targets-not-loaded", subject.table.source, "the semantic head needs with_seg=True and maps")
+    if model.trains_masks and dataset.masks == "none":
+        yield Entry("targets-not-loaded", dataset.table.source, "the mask head needs with_mask=True")
+    has_maps = dataset.map_reader is not None or dataset.table.panoptic
+    if model.semantic_classes and not (has_maps and all(sample.map for sample in dataset.samples[:1])):
+        yield Entry("targets-not-loaded", dataset.table.source, "the semantic head needs with_seg=True and maps")
 
 
-def _classes_without_instances(training: Sequence[tuple[Subject, Summary]]) -> Iterator[Entry]:
+def _classes_without_instances(training: Sequence[tuple[CheckedDataset, Summary]]) -> Iterator[Entry]:
     counts: collections.Counter[str] = collections.Counter()
     declared: set[str] = set()
     unclaimed: dict[str, None] = {}
-    for subject, summary in training:
+    for dataset, summary in training:
         for name, count in summary.class_counts:
             counts[name] += count
-        table = subject.table
+        table = dataset.table
         declared.update(map(name_key, table.names_in_file))
         others = {row["category_id"] for row in table.instances} - set(table.category_ids)
         unclaimed.update({row["name"]: None for row in table.categories if row["id"] in others})
     source = training[0][0].table.source
-    already_named = any(entry.code == "class-unknown" for subject, _ in training for entry in subject.table.entries)
+    already_named = any(entry.code == "class-unknown" for dataset, _ in training for entry in dataset.table.entries)
     for name, count in counts.items():
         if count or already_named:
             continue

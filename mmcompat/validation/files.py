@@ -11,15 +11,15 @@ from mmcompat.data.image_files import QUARTER_TURNS
 from mmcompat.findings import Entry, Severity
 from mmcompat.text import first_few
 from mmcompat.validation import cache, inspection
-from mmcompat.validation.inspection import Facts
-from mmcompat.validation.subject import Model, Sample, Subject
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts, Sample
+from mmcompat.validation.inspection import FileFacts
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 _BATCH = 32
 
 
 @dataclasses.dataclass
-class Team:
+class WorkShare:
     """This process among those that check together."""
 
     place: int = 0  # among the ranks that see the same files
@@ -29,49 +29,51 @@ class Team:
     progress: Progress = lambda items, total: items
 
 
-def check_files(subjects: Sequence[Subject], model: Model, team: Team) -> list[Entry]:
-    parts = [(subject, subject.samples[team.place :: team.size]) for subject in subjects if subject.opens_images]
-    facts = _scan(parts, team)
+def check_files(datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare) -> list[Entry]:
+    parts = [(dataset, dataset.samples[share.place :: share.size]) for dataset in datasets if dataset.opens_images]
+    facts = _scan(parts, share)
     entries: list[Entry] = []
     digests: dict[bool, dict[str, str]] = {True: {}, False: {}}  # by whether they are trained on
     labels: set[int] = set()
-    for subject, samples in parts:
-        annotated = {row["image_id"] for row in subject.table.instances}
-        segments = {row["image_id"]: row for row in subject.table.content["annotations"] if subject.table.panoptic}
+    for dataset, samples in parts:
+        annotated = {row["image_id"] for row in dataset.table.instances}
+        segments = {row["image_id"]: row for row in dataset.table.content["annotations"] if dataset.table.panoptic}
         for sample in samples:
             image = facts["image", sample.image]
-            entries += _image_entries(subject, sample, image, sample.id in annotated)
+            entries += _image_entries(dataset, sample, image, sample.id in annotated)
             if image.digest:
-                digests[subject.split == "train"][image.digest] = sample.image
+                digests[dataset.split == "train"][image.digest] = sample.image
             found = facts.get(("map", sample.map or ""))
-            if found and sample.map and (subject.table.panoptic or subject.map_reader):
-                entries += _map_entries(subject, sample, found, model, segments.get(sample.id))
-                if subject.split == "train" and not subject.table.panoptic:
-                    labels.update(map(subject.map_label, found.values))
+            if found and sample.map and (dataset.table.panoptic or dataset.map_reader):
+                entries += _map_entries(dataset, sample, found, model, segments.get(sample.id))
+                if dataset.split == "train" and not dataset.table.panoptic:
+                    labels.update(map(dataset.map_label, found.values))
 
-    gathered = team.gather((digests[False], labels))
+    gathered = share.gather((digests[False], labels))
     evaluated = {digest: path for of_rank, _ in gathered for digest, path in of_rank.items()}
     for digest, path in digests[True].items():
         if digest in evaluated:
             entries.append(Entry("split-overlap", evaluated[digest], f"the same as {path}", image=path))
     labels = labels.union(*(of_rank for _, of_rank in gathered))
     if model.semantic_classes and model.ignore_index in labels and len(labels) <= 2 and labels & {0, 255} == labels:
-        source = next(subject.table.source for subject in subjects if subject.split == "train")
+        source = next(dataset.table.source for dataset in datasets if dataset.split == "train")
         note = f"its maps hold only {sorted(labels)}, and {model.ignore_index} is the ignore index"
         entries.append(Entry("map-nothing-to-learn", source, note))
     return entries
 
 
-def _scan(parts: Sequence[tuple[Subject, Sequence[Sample]]], team: Team) -> dict[tuple[str, str], Facts]:
-    jobs: dict[tuple[str, str], tuple[Callable[[str], Facts], str]] = {}
-    for subject, samples in parts:
+def _scan(
+    parts: Sequence[tuple[CheckedDataset, Sequence[Sample]]], share: WorkShare
+) -> dict[tuple[str, str], FileFacts]:
+    jobs: dict[tuple[str, str], tuple[Callable[[str], FileFacts], str]] = {}
+    for dataset, samples in parts:
         jobs.update({("image", sample.image): (inspection.inspect_image, "") for sample in samples})
-        if subject.table.panoptic:
+        if dataset.table.panoptic:
             job = (inspection.inspect_panoptic, "panoptic")
-        elif subject.map_reader:
+        elif dataset.map_reader:
             # One map's reading depends on the palettes of all.
-            salt = cache.digest(subject.map_reader.colours, cache.stamps(s.map for s in subject.samples if s.map))
-            job = (functools.partial(inspection.inspect_map, reader=subject.map_reader), salt)
+            salt = cache.digest(dataset.map_reader.colours, cache.stamps(s.map for s in dataset.samples if s.map))
+            job = (functools.partial(inspection.inspect_map, reader=dataset.map_reader), salt)
         else:
             continue
         jobs.update({("map", sample.map): job for sample in samples if sample.map})
@@ -80,40 +82,40 @@ def _scan(parts: Sequence[tuple[Subject, Sequence[Sample]]], team: Team) -> dict
     name = "files-" + cache.digest(parts[0][0].table.source)
     known = cache.read_all(name)
 
-    def look(keys: list[tuple[str, str]]) -> list[tuple[str, Facts]]:
+    def look(keys: list[tuple[str, str]]) -> list[tuple[str, FileFacts]]:
         results = []
         for kind, path in keys:
             inspect, salt = jobs[kind, path]
-            identity = cache.digest(Facts._fields, kind, path, salt, cache.stamp(path))
-            results.append((identity, Facts(*known[identity]) if identity in known else inspect(path)))
+            identity = cache.digest(FileFacts._fields, kind, path, salt, cache.stamp(path))
+            results.append((identity, FileFacts(*known[identity]) if identity in known else inspect(path)))
         return results
 
     keys = list(jobs)
-    pool = concurrent.futures.ThreadPoolExecutor(team.threads)
+    pool = concurrent.futures.ThreadPoolExecutor(share.threads)
     pending = [pool.submit(look, keys[start : start + _BATCH]) for start in range(0, len(keys), _BATCH)]
     try:
-        found = list(team.progress((result for batch in pending for result in batch.result()), len(keys)))
+        found = list(share.progress((result for batch in pending for result in batch.result()), len(keys)))
     finally:
         for batch in pending:  # after Ctrl-C
             batch.cancel()
         pool.shutdown()
     sound = {identity: facts for identity, facts in found if not facts.code}
     if sound.keys() - known.keys():
-        cache.write(f"{name}-{team.place}", sound)
+        cache.write(f"{name}-{share.place}", sound)
     return {key: facts for key, (_, facts) in zip(keys, found)}
 
 
-def _image_entries(subject: Subject, sample: Sample, facts: Facts, is_annotated: bool) -> Iterator[Entry]:
+def _image_entries(dataset: CheckedDataset, sample: Sample, facts: FileFacts, is_annotated: bool) -> Iterator[Entry]:
     def entry(code: str, note: str = "", is_harmless: bool = False) -> Entry:
         found = Entry(code, sample.image, note, image=sample.image)
         return found.at(Severity.WARNING) if is_harmless else found
 
     if facts.code:
-        yield entry(facts.code, facts.note, subject.tolerates_unreadable)
+        yield entry(facts.code, facts.note, dataset.tolerates_unreadable)
         return
     stored, declared = (facts.width, facts.height), (sample.width, sample.height)
-    orientation = (subject.decodes_with_pillow and facts.pillows_orientation) or facts.orientation
-    orientation = orientation if subject.applies_exif else 1
+    orientation = (dataset.decodes_with_pillow and facts.pillows_orientation) or facts.orientation
+    orientation = orientation if dataset.applies_exif else 1
     shown = stored[::-1] if orientation in QUARTER_TURNS else stored
     if declared == shown or not sample.width:
         if orientation > 1 and shown == stored:
@@ -121,11 +123,13 @@ def _image_entries(subject: Subject, sample: Sample, facts: Facts, is_annotated:
     elif declared == stored:
         yield entry("exif-ignored")
     else:
-        note = "it is {} x {}, but {} declares {} x {}".format(*shown, subject.table.source, *declared)
-        yield entry("image-size", note, not subject.certain or not (is_annotated or subject.split == "train"))
+        note = "it is {} x {}, but {} declares {} x {}".format(*shown, dataset.table.source, *declared)
+        yield entry("image-size", note, not dataset.certain or not (is_annotated or dataset.split == "train"))
 
 
-def _map_entries(subject: Subject, sample: Sample, facts: Facts, model: Model, panoptic: Any) -> Iterator[Entry]:
+def _map_entries(
+    dataset: CheckedDataset, sample: Sample, facts: FileFacts, model: ModelFacts, panoptic: Any
+) -> Iterator[Entry]:
     def entry(code: str, note: str = "") -> Entry:
         return Entry(code, sample.map or "", note, image=None if code == "map-palettes" else sample.image)
 
@@ -139,7 +143,7 @@ def _map_entries(subject: Subject, sample: Sample, facts: Facts, model: Model, p
         same_ratio = abs(facts.height - sample.height * facts.width / sample.width) <= max(
             1, sample.height / sample.width
         )
-        lines_up = subject.map_resizing == "stretching" or (subject.map_resizing != "never" and same_ratio)
+        lines_up = dataset.map_resizing == "stretching" or (dataset.map_resizing != "never" and same_ratio)
         if panoptic or not lines_up:
             note = f"it is {facts.width} x {facts.height}, but its image is {sample.width} x {sample.height}"
             yield entry("map-size", note)
@@ -150,8 +154,8 @@ def _map_entries(subject: Subject, sample: Sample, facts: Facts, model: Model, p
         unlisted = set(facts.values) - listed - {0, *panoptic.get("void_ids", ())}
         if unlisted:
             yield entry("panoptic-ids", f"the annotation lacks the segments {first_few(sorted(unlisted))}")
-    elif model.semantic_classes and subject.split == "train":
-        labels = set(map(subject.map_label, facts.values)) - {model.ignore_index}
+    elif model.semantic_classes and dataset.split == "train":
+        labels = set(map(dataset.map_label, facts.values)) - {model.ignore_index}
         beyond = sorted(label for label in labels if not 0 <= label < model.semantic_classes)
         if beyond:
             limits = f"the head has {model.semantic_classes} classes and ignores {model.ignore_index}"

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mmcompat.data.image_files import decode, size_and_orientation, stated_orientation
-from mmcompat.data.label_maps import MapReader, is_plain_grey
+from mmcompat.data.loading.label_maps import MapReader, is_plain_grey
 from mmcompat.data.table import Unreadable
 from mmcompat.findings import Entry
 
@@ -20,7 +20,7 @@ LARGEST_FILE = 2**31
 _END_OF_JPEG = b"\xff\xd9"
 
 
-class Facts(NamedTuple):
+class FileFacts(NamedTuple):
     code: str = ""  # of what is wrong, if anything
     note: str = ""
     width: int = 0  # as stored, before any EXIF rotation
@@ -32,46 +32,46 @@ class Facts(NamedTuple):
     pillows_orientation: int = 0  # where it may differ from OpenCV's
 
 
-def inspect_image(path: str) -> Facts:
+def inspect_image(path: str) -> FileFacts:
     return _inspect(path, _image_facts)
 
 
-def inspect_map(path: str, reader: MapReader) -> Facts:
-    def facts(content: bytes, path: str) -> Facts:
+def inspect_map(path: str, reader: MapReader) -> FileFacts:
+    def facts(content: bytes, path: str) -> FileFacts:
         labels = reader.read(content, path, decode)
         found = np.flatnonzero(np.bincount(labels.ravel())) if labels.dtype == np.uint8 else np.unique(labels)
-        return Facts(
+        return FileFacts(
             "", "", labels.shape[1], labels.shape[0], values=found.tolist(), converted=not is_plain_grey(content)
         )
 
     return _inspect(path, facts)
 
 
-def inspect_panoptic(path: str) -> Facts:
-    def facts(content: bytes, path: str) -> Facts:
+def inspect_panoptic(path: str) -> FileFacts:
+    def facts(content: bytes, path: str) -> FileFacts:
         pixels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"), np.int32)
         ids = pixels[..., 0] | pixels[..., 1] << 8 | pixels[..., 2] << 16
-        return Facts("", "", ids.shape[1], ids.shape[0], values=np.unique(ids).tolist())
+        return FileFacts("", "", ids.shape[1], ids.shape[0], values=np.unique(ids).tolist())
 
     return _inspect(path, facts)
 
 
-def _inspect(path: str, facts: Callable[[bytes, str], Facts]) -> Facts:
+def _inspect(path: str, facts: Callable[[bytes, str], FileFacts]) -> FileFacts:
     try:
         if not os.path.isfile(path):
-            return Facts("file-missing")
+            return FileFacts("file-missing")
         if os.path.getsize(path) > LARGEST_FILE:
-            return Facts("file-too-large", f"it is larger than {LARGEST_FILE // 2**30} GiB")
+            return FileFacts("file-too-large", f"it is larger than {LARGEST_FILE // 2**30} GiB")
         with open(path, "rb") as file:
             content = file.read()
         if not content:
-            return Facts("file-damaged", "it is empty")
+            return FileFacts("file-damaged", "it is empty")
         _require_few_pixels(content, path)
         return facts(content, path)
     except Unreadable as error:
-        return Facts(error.entries[0].code, error.entries[0].note)
+        return FileFacts(error.entries[0].code, error.entries[0].note)
     except Exception as error:  # decoders raise many kinds for a bad file
-        return Facts("file-damaged", "it is cut short" if "truncated" in str(error).lower() else str(error)[:200])
+        return FileFacts("file-damaged", "it is cut short" if "truncated" in str(error).lower() else str(error)[:200])
 
 
 def _require_few_pixels(content: bytes, path: str) -> None:
@@ -85,14 +85,14 @@ def _require_few_pixels(content: bytes, path: str) -> None:
         raise Unreadable.because(Entry("file-too-large", path, f"it has more than {MOST_PIXELS:,} pixels"))
 
 
-def _image_facts(content: bytes, path: str) -> Facts:
+def _image_facts(content: bytes, path: str) -> FileFacts:
     digest = hashlib.sha1(content).hexdigest()[:20]
     if not content.startswith((b"\xff\xd8", b"\x89PNG")):
         pixels = decode(content)  # what counts is whether training's decoder knows the format
         if pixels is None:
-            return Facts("file-damaged", f"it is not an image that OpenCV reads: it begins {content[:12]!r}")
+            return FileFacts("file-damaged", f"it is not an image that OpenCV reads: it begins {content[:12]!r}")
         size, orientation = size_and_orientation(content)
-        return Facts("", "", *size, orientation, digest)
+        return FileFacts("", "", *size, orientation, digest)
     # OpenCV fills a cut JPEG with grey and says nothing, so Pillow decodes these.
     image = Image.open(io.BytesIO(content))
     size = image.size
@@ -102,7 +102,9 @@ def _image_facts(content: bytes, path: str) -> Facts:
     except OSError:
         if not _lacks_only_its_end_marker(content):
             raise
-    return Facts("", "", *size, size_and_orientation(content)[1], digest, pillows_orientation=stated_orientation(image))
+    return FileFacts(
+        "", "", *size, size_and_orientation(content)[1], digest, pillows_orientation=stated_orientation(image)
+    )
 
 
 def _lacks_only_its_end_marker(content: bytes) -> bool:

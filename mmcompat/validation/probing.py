@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import torch
 
-from mmcompat.data.resampling import sample_name
+from mmcompat.data.loading.resampling import sample_name
 from mmcompat.findings import Entry
 from mmcompat.text import first_few
 

@@ -6,33 +6,34 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
-from mmcompat.data import coco
+from mmcompat.data import repairs
 from mmcompat.data.classes import choose_classes, used_class_names
+from mmcompat.data.formats import format_of
 from mmcompat.data.json_file import without_garbage_collection
-from mmcompat.data.paths import Folder
+from mmcompat.data.paths import folders_holding
 from mmcompat.data.table import Table, Unreadable
 from mmcompat.data.values import numbers
 from mmcompat.distributed.threads import own_cores
 from mmcompat.findings import Entry, Severity
-from mmcompat.validation.engine import check_subjects
-from mmcompat.validation.files import Team
+from mmcompat.validation.checks import check_datasets
+from mmcompat.validation.files import WorkShare
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts, Sample
 from mmcompat.validation.report import Report
-from mmcompat.validation.subject import Model, Sample, Subject
 
 _XYXY, _XYWH = 0, 1  # detectron2's BoxMode values for pixels
 
 
-def check_annotation_file(path: str, images: str | None = None, team: Team | None = None) -> Report:
-    """A COCO file alone. Its images are checked too, in `images` or where exports usually put them."""
+def check_annotation_file(path: str, images: str | None = None, share: WorkShare | None = None) -> Report:
+    """One split's annotations alone. Its images are checked too, in `images` or where exports usually put them."""
     with without_garbage_collection():
         try:
-            table = coco.read(path, images)
+            table = format_of(Path(path)).read(path, images)
         except Unreadable as error:
             return Report(list(error.entries))
         folder = images or find_image_folder(table)
         if folder is not None and images is None:
-            coco.match_to_disk(table, folder)
-        return _check_table(table, used_class_names(table), folder, "present", team)
+            repairs.match_to_disk(table, folder)
+        return _check_table(table, used_class_names(table), folder, "present", share)
 
 
 def find_image_folder(table: Table) -> str | None:
@@ -40,11 +41,9 @@ def find_image_folder(table: Table) -> str | None:
     file = Path(table.source)
     split = file.stem.replace("instances_", "")
     names = ("", "images", f"images/{split}", split, "data", "JPEGImages")
-    candidates = [str(parent / name) for parent in (file.parent, file.parent / "..") for name in names]
-    first = [image["file_name"] for image in table.content["images"][:20]]
-    found = {candidate: sum(map(bool, map(Folder(candidate).find, first))) for candidate in candidates}
-    best = max(found, key=found.__getitem__)
-    return os.path.normpath(best) if found[best] else None
+    candidates = [parent / name for parent in (file.parent, file.parent / "..") for name in names] + [file]
+    found = folders_holding([image["file_name"] for image in table.content["images"]], candidates)
+    return os.path.normpath(found[0]) if found else None
 
 
 def check_dataset_dicts(
@@ -66,7 +65,7 @@ def check_dataset_dicts(
     used = {row["category_id"] for row in annotations if type(row["category_id"]) is int and row["category_id"] >= 0}
     names = dict(enumerate(classes)) if classes else {label: str(label) for label in sorted(used)}
     content = dict(images=images, annotations=annotations, categories=[dict(id=i, name=n) for i, n in names.items()])
-    table = coco.from_content("the dataset dicts", content, image_folder="")
+    table = repairs.from_content("the dataset dicts", content, image_folder="")
     table.repairs.clear()  # they were made to our copy, not to what will be trained on
     for copy, record in zip(images, records):
         copy["file_name"] = os.fspath(record.get("file_name", ""))
@@ -138,14 +137,19 @@ def _plain(value: Any) -> Any:
 
 
 def _check_table(
-    table: Table, classes: Sequence[str], folder: str | None, masks: str, team: Team | None, by_pillow: bool = False
+    table: Table,
+    classes: Sequence[str],
+    folder: str | None,
+    masks: str,
+    share: WorkShare | None,
+    by_pillow: bool = False,
 ) -> Report:
     choose_classes(table, classes)
     samples = [
         Sample(image["id"], os.path.join(folder or "", image["file_name"]), None, image["width"], image["height"])
         for image in table.images
     ]
-    subject = Subject(
+    dataset = CheckedDataset(
         "file",
         table,
         classes,
@@ -155,7 +159,7 @@ def _check_table(
         opens_images=folder is not None,
         decodes_with_pillow=by_pillow,
     )
-    report = check_subjects([subject], Model(), team or Team(threads=own_cores()))
+    report = check_datasets([dataset], ModelFacts(), share or WorkShare(threads=own_cores()))
     if folder is None and samples:
         note = "its images were not found beside it, so they were not checked; name their folder with --images"
         report.entries.append(Entry("file-missing", table.source, note).at(Severity.WARNING))

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from mmcompat.checkpoints.latest import Places, search
+from mmcompat.checkpoints.latest import SaveLocations, search
 
 
 def save(path, epoch, marked=True, optimizer=True):
@@ -14,7 +14,7 @@ def save(path, epoch, marked=True, optimizer=True):
 
 
 def found(folder, **places):
-    candidate, damaged = search(Places(str(folder), **places))
+    candidate, damaged = search(SaveLocations(str(folder), **places))
     assert not damaged
     return candidate and candidate.path
 

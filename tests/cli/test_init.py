@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from mmcompat import cli
-from mmcompat.data.coco import from_content
+from mmcompat.data.repairs import from_content
 from mmcompat.recipes import sizing
 from mmcompat.recipes.editing import leaf_datasets
 from mmcompat.stacks import adapter

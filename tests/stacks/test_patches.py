@@ -10,7 +10,7 @@ import torch
 
 import mmcompat
 from mmcompat.recipes import editing
-from mmcompat.stacks.common.installed import Draft, read_config
+from mmcompat.stacks.common.installed import ConfigDraft, read_config
 from mmcompat.versions import satisfied
 from tests import support
 from tests.datasets import Case, score, truth
@@ -18,7 +18,7 @@ from tests.support import LINE, only_line_2, only_line_3, passes, tiny, tool
 
 
 def build(name):
-    settings = Draft(name).settings
+    settings = ConfigDraft(name).settings
     editing.set_backbone_weights(settings["model"], None)
     return support.build_model(settings)
 
@@ -43,7 +43,7 @@ def test_ssd_predicts():
 def test_inference_with_roi_pool(tmp_path):
     from mmdet.apis import inference_detector, init_detector
 
-    draft = Draft(f"faster_rcnn/faster{'_' if LINE == 2 else '-'}rcnn_r50_fpn_1x_coco.py")
+    draft = ConfigDraft(f"faster_rcnn/faster{'_' if LINE == 2 else '-'}rcnn_r50_fpn_1x_coco.py")
     draft.settings["model"]["roi_head"]["bbox_roi_extractor"]["roi_layer"] = dict(type="RoIPool", output_size=7)
     draft.settings["model"]["test_cfg"]["rpn"]["max_per_img"] = 5
     editing.scale_images(support.recipe.dataset_of(draft.settings, "test"), 0, 64)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mmcompat.checkpoints.loading import load
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 from tests import support
 from tests.stacks.test_survival import variant
 from tests.support import LINE, only_line_2, only_line_3, passes, recipe, resume_flags, same_weights, stops, tiny, tool
@@ -97,7 +97,7 @@ def test_a_layer_that_no_rank_uses_does_not_decay(shapes, tmp_path):
 @only_line_3
 @pytest.mark.parametrize("backend", ["local", "elsewhere"])
 def test_saving_with_backend_args(backend, trained, tmp_path):
-    draft = Draft(trained / "config.py")
+    draft = ConfigDraft(trained / "config.py")
     draft.add_import("tests.stacks.faults")
     saving(draft).update(backend_args=dict(backend=backend), max_keep_ckpts=1)
     passes(train(draft.write(tmp_path / "c.py"), tmp_path / "run", ranks=1))

@@ -9,13 +9,13 @@ import torch
 from devtools import kills
 from mmcompat.checkpoints.loading import load
 from mmcompat.recipes.plan import Data, Split
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 from tests import support
 from tests.support import LINE, passes, python, recipe, resume_flags, same_weights, stops, tiny, tool
 
 
 def variant(base, path, fault=None, **settings):
-    draft = Draft(base)
+    draft = ConfigDraft(base)
     if fault:
         draft.settings["custom_imports"] = dict(imports=["tests.stacks.faults"])
         draft.settings["custom_hooks"] = [*draft.settings.get("custom_hooks", []), dict(type="Fault", **fault)]
@@ -76,7 +76,7 @@ def test_a_first_run_keeps_load_from_under_resume(trained, tmp_path):
 
 @pytest.mark.patch("save", "save-then-remove")
 def test_a_full_disk_leaves_the_last_checkpoint(unbroken, tmp_path):
-    draft = Draft(variant(unbroken / "base.py", tmp_path / "b.py", dict(what="full disk", iteration=5, rank=0)))
+    draft = ConfigDraft(variant(unbroken / "base.py", tmp_path / "b.py", dict(what="full disk", iteration=5, rank=0)))
     (draft.settings.get("checkpoint_config") or draft.settings["default_hooks"]["checkpoint"])["max_keep_ckpts"] = 1
     stops(
         tool("train", draft.write(tmp_path / "c.py"), "--work-dir", tmp_path / "run", ranks=1), "Cannot save", "epoch_2"

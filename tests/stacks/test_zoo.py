@@ -60,7 +60,7 @@ def test_htc_has_the_same_losses_on_rgb_and_palette_maps_of_unequal_sizes(tmp_pa
     from mmcompat.recipes import editing
     from mmcompat.stacks import adapter
     from tests import support
-    from tests.data.test_label_maps import with_palette
+    from tests.data.loading.test_label_maps import with_palette
     from tests.datasets import Case
     from tests.tuning.test_tuned_models import step
 

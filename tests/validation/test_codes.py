@@ -84,12 +84,12 @@ def test_the_metrics_file_is_not_the_datasets(tmp_path):
 
 
 def test_voc_corners_and_panoptic_files(tmp_path):
-    from mmcompat.data.coco import from_content
-    from mmcompat.data.voc import VocReader
+    from mmcompat.data.formats.voc import VocReader
+    from mmcompat.data.repairs import from_content
     from mmcompat.validation.classes import check_classes
+    from mmcompat.validation.inputs import CheckedDataset, ModelFacts
     from mmcompat.validation.report import Summary
-    from mmcompat.validation.subject import Model, Subject
-    from tests.data.test_voc import OBJECT
+    from tests.data.formats.test_voc import OBJECT
 
     (tmp_path / "a.xml").write_text(f"<annotation>{OBJECT.format('dog', 0, 20, 3)}</annotation>")
     reader = VocReader("list", ["dog"], str(tmp_path), str(tmp_path))
@@ -100,7 +100,9 @@ def test_voc_corners_and_panoptic_files(tmp_path):
     segments = [dict(id=7, category_id=1, bbox=[0, 0, 4, 4]) for _ in range(2)]
     rows, images = [dict(image_id=1, segments_info=segments)], [dict(id=1, file_name="a.jpg", width=8, height=8)]
     table = from_content("a.json", dict(images=images, annotations=rows, categories=categories))
-    found = check_classes([Subject("val", table, ["sky", "car"], [])], [Summary("val", "", [], [], [])], Model())
+    found = check_classes(
+        [CheckedDataset("val", table, ["sky", "car"], [])], [Summary("val", "", [], [], [])], ModelFacts()
+    )
     assert {"panoptic-ids", "class-order"} <= {entry.code for entry in (*table.entries, *found)}
 
 

@@ -68,11 +68,11 @@ def test_an_image_missing_from_a_table_of_latents():
 
 
 def test_panoptic_ids_against_the_png(tmp_path):
-    from mmcompat.data import coco
     from mmcompat.data.classes import choose_classes
-    from mmcompat.validation.engine import check_subjects
-    from mmcompat.validation.files import Team
-    from mmcompat.validation.subject import Model, Sample, Subject
+    from mmcompat.data.formats import coco
+    from mmcompat.validation.checks import check_datasets
+    from mmcompat.validation.files import WorkShare
+    from mmcompat.validation.inputs import CheckedDataset, ModelFacts, Sample
 
     Image.new("RGB", (8, 8), (1, 1, 0)).save(tmp_path / "a.png")
     content = dict(
@@ -83,8 +83,8 @@ def test_panoptic_ids_against_the_png(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(content))
     table = coco.read(str(tmp_path / "a.json"))
     choose_classes(table, ["car"])
-    subject = Subject("train", table, ["car"], [Sample(1, *[str(tmp_path / "a.png")] * 2, 8, 8)])
-    text = str(check_subjects([subject], Model(), Team()))
+    subject = CheckedDataset("train", table, ["car"], [Sample(1, *[str(tmp_path / "a.png")] * 2, 8, 8)])
+    text = str(check_datasets([subject], ModelFacts(), WorkShare()))
     assert "the PNG lacks the segments 5" in text and "the annotation lacks the segments 257" in text
 
 

@@ -8,7 +8,7 @@ import weakref
 from typing import Any, Mapping
 
 from mmcompat.checkpoints import hub
-from mmcompat.checkpoints.mark import meta_of
+from mmcompat.checkpoints.run_state import meta_of
 from mmcompat.errors import UserError
 from mmcompat.patching import Overlay, replaces, wraps
 from mmcompat.stacks import LINE_2, LINE_3, adapter
@@ -71,7 +71,7 @@ def read(original: Any, loader: Any, filename: Any, *args: Any, **kwargs: Any) -
         raise UserError(f"{name} holds a {type(checkpoint).__name__}, where a dict of weights was expected.")
     tensors = weakref.WeakValueDictionary({id(t): t for t in tensors_in(checkpoint).values() if t.shape != ()})
     last_read = Origin(name, meta_of(checkpoint), tensors)
-    return adapter("api").revive(checkpoint)
+    return adapter("api").with_history_buffers(checkpoint)
 
 
 @wraps(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from mmcompat.data.classes import choose_classes
-from mmcompat.data.faults import disarm
+from mmcompat.data.faults import hide_faults_from_parser
 from mmcompat.data.paths import Folder, map_name
 from mmcompat.data.table import Table
 from mmcompat.patching import replaces, wraps
@@ -19,7 +19,7 @@ MAP_KEY = "mmcompat_map"  # in an image's row: its map's name
 
 @wraps("coco-read", f"{_INDEX}.__init__", BOTH_LINES, _READ)
 def read_repaired(original: Any, index: Any, annotation_file: Any = None) -> None:
-    from mmcompat.data import coco
+    from mmcompat.data.formats import coco
     from mmcompat.data.json_file import without_garbage_collection
 
     build = current_build.get()
@@ -32,7 +32,7 @@ def read_repaired(original: Any, index: Any, annotation_file: Any = None) -> Non
         table = coco.read(str(annotation_file), layout.image_folder if layout and layout.on_disk else None)
         if layout is not None:
             if is_parsed_by_mmdet(build.dataset):
-                disarm(table, layout.training and build.trains_masks)
+                hide_faults_from_parser(table, layout.training and build.trains_masks)
             table.source = layout.source if not layout.on_disk else table.source
             choose_classes(table, layout.classes)
             _name_maps(table, layout)

@@ -19,7 +19,7 @@ from mmcompat.stacks import adapter, line
 from mmcompat.text import first_few
 
 if TYPE_CHECKING:
-    from mmcompat.data.voc import VocReader
+    from mmcompat.data.formats.voc import VocReader
 
 
 @dataclasses.dataclass
@@ -105,7 +105,7 @@ def own_label_order(dataset: Any, table: Table | None) -> list[str] | None:
 
     Metrics go by name, so the dataset's list of classes has to say what its labels are.
     """
-    from mmcompat.data import coco
+    from mmcompat.data.formats import coco
     from mmcompat.data.numbering import order_of_labels
 
     view, source = adapter("dataset_view"), str(getattr(dataset, "ann_file", ""))
@@ -175,7 +175,7 @@ def is_a(instance: Any, name: str) -> bool:
 def _attach_map_reader(dataset: Any, layout: Layout) -> None:
     loaders = [step for step in steps(dataset.pipeline) if getattr(step, "with_seg", False)]
     if loaders and layout.map_folder is not None and not is_a(loaders[0], "LoadPanopticAnnotations"):
-        from mmcompat.data.label_maps import MapReader
+        from mmcompat.data.loading.label_maps import MapReader
 
         paths = [sample.map for sample in adapter("dataset_view").samples(dataset) if sample.map]
         reader = MapReader(paths, settings.current().map_colours)
@@ -185,7 +185,7 @@ def _attach_map_reader(dataset: Any, layout: Layout) -> None:
 
 
 def _attach_resampler(dataset: Any) -> None:
-    from mmcompat.data.resampling import ATTEMPTS, Resampler
+    from mmcompat.data.loading.resampling import ATTEMPTS, Resampler
 
     current = settings.current()
     share = current.max_skipped_share if current.on_bad_sample == "skip" else 0

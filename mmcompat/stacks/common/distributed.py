@@ -75,9 +75,9 @@ def gather(original: Any, result_part: list[Any], size: int, tmpdir: str | None 
     local=True,
 )
 def wait_for_metrics(original: Any, *args: Any, **kwargs: Any) -> None:
-    from mmcompat.distributed.group import on_any_rank
+    from mmcompat.distributed.group import barrier
 
-    on_any_rank(False)
+    barrier()
     original(*args, **kwargs)
 
 

@@ -43,7 +43,7 @@ def read_config(path: str | Path, import_custom_modules: bool = False, allow_ver
     return config
 
 
-class Draft:
+class ConfigDraft:
     """A new config over a base. Edit `settings`, then `write` what differs."""
 
     def __init__(self, base: str | Path) -> None:

@@ -46,7 +46,7 @@ def _require_finite(losses: Any, runner: Any) -> None:
     """The other ranks wait for this one's gradients, so none of them steps either."""
     import torch
 
-    from mmcompat.data.collate import files_in
+    from mmcompat.data.loading.collate import files_in
     from mmcompat.distributed import group, job
 
     terms = {

@@ -25,7 +25,7 @@ _map_being_read: contextvars.ContextVar[Any] = contextvars.ContextVar("map_being
 @wraps("map-read", f"{_LOADING_2}:LoadAnnotations._load_semantic_seg", LINE_2, _MAPS)
 @wraps("map-read", f"{_LOADING_3}:LoadAnnotations._load_seg_map", LINE_3, _MAPS)
 def load_map(original: Any, loader: Any, results: Any) -> Any:
-    from mmcompat.data.label_maps import MapReader
+    from mmcompat.data.loading.label_maps import MapReader
 
     is_line_2 = "ann_info" in results and "seg_map_path" not in results
     path = (
@@ -94,7 +94,7 @@ def compose_watched(original: Any, compose: Any, data: Any) -> Any:
 def _watch(transform: Any, data: Any) -> Any:
     result = transform(data)
     if result is None:
-        from mmcompat.data.resampling import rejecting_transform
+        from mmcompat.data.loading.resampling import rejecting_transform
 
         rejecting_transform.set(rejecting_transform.get() or type(transform).__name__)
     return result
@@ -103,7 +103,7 @@ def _watch(transform: Any, data: Any) -> Any:
 @wraps("samples", "mmdet.datasets.custom:CustomDataset.__getitem__", LINE_2, _SAMPLES)
 @wraps("samples", "mmdet.datasets.base_det_dataset:BaseDetDataset.__getitem__", LINE_3, _SAMPLES)
 def fetch(original: Any, dataset: Any, idx: int) -> Any:
-    from mmcompat.data.resampling import failure, rejecting_transform
+    from mmcompat.data.loading.resampling import failure, rejecting_transform
 
     view = adapter("dataset_view")
     index = range(len(dataset))[idx]  # IndexError past the end, which is how iteration stops
@@ -127,7 +127,7 @@ def fetch(original: Any, dataset: Any, idx: int) -> Any:
 
 @wraps("samples", "mmdet.datasets.dataset_wrappers:MultiImageMixDataset.__getitem__", (), _SAMPLES)
 def fetch_mixed(original: Any, mixed: Any, idx: int) -> Any:
-    from mmcompat.data.resampling import failure
+    from mmcompat.data.loading.resampling import failure
 
     index = range(len(mixed))[idx]
     try:

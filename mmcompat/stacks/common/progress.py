@@ -22,9 +22,9 @@ _forking = threading.local()
 
 @on("before_train_epoch")
 def start_epoch(runner: Any) -> None:
-    from mmcompat.distributed.group import on_any_rank
+    from mmcompat.distributed.group import barrier
 
-    on_any_rank(False)  # rank 0 may still be evaluating or saving, for longer than a step may take
+    barrier()  # rank 0 may still be evaluating or saving, for longer than a step may take
     current = run.current
     if current is not None and current.batches is not None and adapter("runners").counts_epochs(runner):
         current.batches.epoch, current.mark.epoch_length = runner.epoch, len(current.batches)
@@ -33,7 +33,7 @@ def start_epoch(runner: Any) -> None:
 
 @on("before_train_iter", when="before")
 def start_step(runner: Any) -> None:
-    from mmcompat.data.order import reseed
+    from mmcompat.data.loading.order import reseed
 
     if run.current is not None:
         reseed(run.current.seed, "step", runner.iter)
@@ -53,11 +53,11 @@ def count_step(runner: Any) -> None:
 
 @on("after_train_iter")
 def stop_if_asked(runner: Any) -> None:
-    from mmcompat.distributed.group import on_any_rank
+    from mmcompat.distributed.group import barrier, on_any_rank
 
     if run.current is not None and on_any_rank(_asked_to_stop.is_set()):
         name = save_interim(run.current, runner)
-        on_any_rank(False)  # a rank that left early would get the one that saves killed
+        barrier()  # a rank that left early would get the one that saves killed
         say(f"stopped by SIGTERM after iteration {runner.iter + 1}, and saved {name}")
         job.note("saved")
         # torchrun would restart after any other status. `mmcompat train` reports the signal itself.

@@ -14,7 +14,7 @@ from typing import Any, Iterator
 import psutil
 import torch
 
-from mmcompat.data.order import SeededBatch, SeededBatches
+from mmcompat.data.loading.order import SeededBatch, SeededBatches
 from mmcompat.distributed import group
 from mmcompat.stacks import adapter
 from mmcompat.stacks.common import run

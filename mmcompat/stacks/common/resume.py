@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from mmcompat.checkpoints import latest, loading
-from mmcompat.checkpoints.mark import GRADIENTS_KEY, Mark, mark_of, meta_of
+from mmcompat.checkpoints.run_state import GRADIENTS_KEY, SavedRunState, meta_of, saved_state_of
 from mmcompat.distributed import group, job
 from mmcompat.errors import UserError
 from mmcompat.log import say
@@ -24,19 +24,19 @@ _CLOCK_SLACK = 3600  # between this node and a file server
 
 
 @dataclasses.dataclass
-class Wish:
+class ResumeRequest:
     """What the config and the command line ask for."""
 
     resume_from: str | None
     automatic: bool
-    places: latest.Places
+    places: latest.SaveLocations
 
 
-def decide(current: Run, wish: Wish, seed: int) -> str | None:
+def decide(current: Run, wish: ResumeRequest, seed: int) -> str | None:
     """Collective. The name to resume from, if any. Its content is then provided on every rank."""
     own_job = job.name()
     job_name, first_seed, lineage = group.from_rank(0, (own_job, seed, uuid.uuid4().hex))
-    current.mark = Mark(lineage=lineage, job=job_name, seed=first_seed, world_size=group.world_size())
+    current.mark = SavedRunState(lineage=lineage, job=job_name, seed=first_seed, world_size=group.world_size())
     automatic, has_explicit = group.from_rank(0, (wish.automatic, wish.resume_from is not None))
 
     found = None
@@ -57,7 +57,7 @@ def decide(current: Run, wish: Wish, seed: int) -> str | None:
         raise UserError(f"{name} holds weights but no training state. To start from them, use load_from.")
     # Upstream would run this text as Python, to learn the former number of ranks.
     checkpoint["meta"].pop("config", None)
-    before = mark_of(meta) or Mark()
+    before = saved_state_of(meta) or SavedRunState()
     current.resumed_from, current.resumed = name, meta
     current.accumulated = checkpoint["meta"].pop(GRADIENTS_KEY, [])
     if before.is_interim and Path(name).resolve().parent in [folder.resolve() for folder in wish.places.folders]:
@@ -91,7 +91,7 @@ def share(name: str | None, holder: int | None = None) -> str | None:
     return name
 
 
-def _newest(wish: Wish, job_name: str = "", not_before: float = 0) -> tuple[int, str] | None:
+def _newest(wish: ResumeRequest, job_name: str = "", not_before: float = 0) -> tuple[int, str] | None:
     """The rank that holds it, and its path there."""
     place = (group.node_name(), os.path.abspath(wish.places.work_dir))
     is_first_here = group.from_every_rank(place).index(place) == group.rank()
@@ -115,7 +115,7 @@ def _newest(wish: Wish, job_name: str = "", not_before: float = 0) -> tuple[int,
 def place_in_epoch(current: Run, epoch_length: int) -> tuple[int, bool]:
     """For a run in epochs: the iteration that it goes on at, and whether an epoch has changed its length."""
     meta = current.resumed or {}
-    before = mark_of(meta) or Mark()
+    before = saved_state_of(meta) or SavedRunState()
     done = before.batches_into_epoch
     has_changed = meta["iter"] != meta["epoch"] * epoch_length + done or before.epoch_length not in (0, epoch_length)
     if has_changed:
@@ -136,6 +136,6 @@ def is_rescaled(current: Run, saved_optimizer: Any, rate: float) -> bool:
     return not math.isclose(groups[0].get("initial_lr", groups[0]["lr"]), rate)
 
 
-def places_of(config: Any, work_dir: str) -> latest.Places:
+def places_of(config: Any, work_dir: str) -> latest.SaveLocations:
     saving = config.get("checkpoint_config") or (config.get("default_hooks") or {}).get("checkpoint") or {}
-    return latest.Places(work_dir, saving.get("out_dir"), saving.get("filename_tmpl"), config.get("load_from"))
+    return latest.SaveLocations(work_dir, saving.get("out_dir"), saving.get("filename_tmpl"), config.get("load_from"))

@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 from mmcompat import settings
-from mmcompat.checkpoints.mark import Mark
+from mmcompat.checkpoints.run_state import SavedRunState
 from mmcompat.distributed.peers import peer_failures
 from mmcompat.errors import explaining_lack_of_memory
 from mmcompat.stacks import adapter
@@ -17,7 +17,7 @@ from mmcompat.stacks.common.datasets import leaves
 from mmcompat.tuning.machine import keep_freed_memory
 
 if TYPE_CHECKING:
-    from mmcompat.data.order import SeededBatches
+    from mmcompat.data.loading.order import SeededBatches
     from mmcompat.distributed.accumulated import Gradients
 
 
@@ -30,7 +30,7 @@ class Run:
     file_and_names: tuple[str, Sequence[str]] | None = None
     # For a training run:
     model: Any = None
-    mark: Mark = dataclasses.field(default_factory=Mark)  # what its checkpoints will say
+    mark: SavedRunState = dataclasses.field(default_factory=SavedRunState)  # what its checkpoints will say
     resumed_from: str | None = None
     resumed: dict[str, Any] | None = None  # that checkpoint's meta
     seed: int = 0  # this rank's
@@ -46,7 +46,7 @@ class Run:
 
     def adopt_loader(self, loader: Any) -> None:
         """A run's first loader is the one that it trains or tests on."""
-        from mmcompat.data.order import SeededBatches
+        from mmcompat.data.loading.order import SeededBatches
         from mmcompat.distributed import group
 
         if self.classes is not None:

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any, Iterator
 
-from mmcompat.checkpoints import mark
+from mmcompat.checkpoints import run_state
 from mmcompat.files import replace_link, replacing
 from mmcompat.patching import Overlay, arguments, wraps
 from mmcompat.stacks import LINE_2, LINE_3, adapter
@@ -31,8 +31,8 @@ def _marked(meta: Any) -> dict[str, Any]:
     # Outside a run, such as in a converter, nothing is known about the labels.
     if run.current is None or not run.current.training:
         return meta
-    gradients = {mark.GRADIENTS_KEY: run.current.accumulated} if run.current.accumulated else {}
-    return {**meta, mark.KEY: run.current.stamp(), **gradients}
+    gradients = {run_state.GRADIENTS_KEY: run.current.accumulated} if run.current.accumulated else {}
+    return {**meta, run_state.KEY: run.current.stamp(), **gradients}
 
 
 @on("before_train_iter", when="before")
@@ -103,7 +103,7 @@ def save_model(original: Any, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
         return
     meta = _marked(meta)
-    if mark.KEY in meta and run.current is not None:
+    if run_state.KEY in meta and run.current is not None:
         require_finite(unwrapped(call.arguments["model"]), None, filename)
         meta.update(run.current.position_to_save)
     backend = (call.arguments["file_client_args"] or {}).get("backend", "disk")

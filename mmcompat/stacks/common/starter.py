@@ -10,7 +10,7 @@ from mmcompat.recipes import editing, sizing
 from mmcompat.recipes.model import semantic_head
 from mmcompat.recipes.plan import Data
 from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import Draft
+from mmcompat.stacks.common.installed import ConfigDraft
 
 _SPLITS = ("train", "val", "test")
 _HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1k" for depth in (18, 50)}
@@ -18,10 +18,10 @@ _HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1
 
 def draft_for(
     model: str, data: Data, table: Table, ranks: int, batch_size: int, epochs: int | None, weights: str | None
-) -> Draft:
+) -> ConfigDraft:
     """`table` is the training file's."""
     recipe = adapter("recipe")
-    draft = Draft(recipe.MODELS.get(model, model))
+    draft = ConfigDraft(recipe.MODELS.get(model, model))
     config = draft.settings
     datasets = [recipe.dataset_of(config, split) for split in _SPLITS]
     kinds = {leaf.get("type") for dataset in datasets for leaf in editing.leaf_datasets(dataset or [])}

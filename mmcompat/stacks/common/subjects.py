@@ -10,17 +10,17 @@ from mmcompat.recipes import model as model_config
 from mmcompat.recipes.editing import dicts_in
 from mmcompat.stacks import adapter, line
 from mmcompat.stacks.common.datasets import is_a, is_parsed_by_mmdet, leaves, steps
-from mmcompat.validation.subject import Model, Subject
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 
 # Transforms that leave a map at another resolution as it is, relative to its image.
 _HARMLESS_BEFORE_RESIZE = ("Load", "Flip", "PhotoMetric", "Normalize", "Color", "HSV", "Filter")
 
 
-def model_facts(config: Any) -> Model:
+def model_facts(config: Any) -> ModelFacts:
     config = config if isinstance(config, Mapping) else {}
     nodes = list(dicts_in(config))
     ignored = model_config.ignore_index(config)
-    facts = Model(ignore_index=255 if ignored is None else ignored)
+    facts = ModelFacts(ignore_index=255 if ignored is None else ignored)
     if not any("language_model" in node for node in nodes):  # there, a prompt sets the classes
         facts.class_counts = {
             f"{path}.num_classes": head["num_classes"] for path, head in model_config.class_heads(config)
@@ -35,14 +35,16 @@ def model_facts(config: Any) -> Model:
     return facts
 
 
-def subjects_of(split: str, dataset: Any, tables: Mapping[int, Table], scores_masks: bool) -> list[Subject]:
+def subjects_of(split: str, dataset: Any, tables: Mapping[int, Table], scores_masks: bool) -> list[CheckedDataset]:
     """One for each dataset inside the wrappers that can be listed. The others are only probed."""
     outer = [] if leaves(dataset) == [dataset] else list(steps(vars(dataset).get("pipeline")))
     found = (_subject(split, leaf, tables.get(id(leaf)), outer, scores_masks) for leaf in leaves(dataset))
     return [subject for subject in found if subject is not None]
 
 
-def _subject(split: str, dataset: Any, table: Table | None, outer: list[Any], scores_masks: bool) -> Subject | None:
+def _subject(
+    split: str, dataset: Any, table: Table | None, outer: list[Any], scores_masks: bool
+) -> CheckedDataset | None:
     view = adapter("dataset_view")
     try:
         layout, samples = view.layout(dataset), view.samples(dataset)
@@ -57,7 +59,7 @@ def _subject(split: str, dataset: Any, table: Table | None, outer: list[Any], sc
     mask_loader = next((step for step in pipeline if getattr(step, "with_mask", False)), None)
     map_loader = next((step for step in pipeline if hasattr(step, "mmcompat_maps")), None)
     every_mask = scores_masks or (mask_loader is not None and line() == 3)  # 3.x loads crowds' masks too
-    return Subject(
+    return CheckedDataset(
         split,
         table,
         layout.classes,

@@ -13,7 +13,8 @@ from typing import Any, Callable, Sequence
 
 import mmcompat
 from mmcompat import settings
-from mmcompat.data import coco, skipping
+from mmcompat.data import skipping
+from mmcompat.data.formats import coco
 from mmcompat.data.table import Table, Unreadable
 from mmcompat.distributed import group, threads
 from mmcompat.errors import UserError
@@ -26,11 +27,11 @@ from mmcompat.stacks.common.mistakes import config_mistakes
 from mmcompat.stacks.common.subjects import model_facts, subjects_of
 from mmcompat.text import first_few
 from mmcompat.validation import cache
-from mmcompat.validation.engine import check_subjects, under_settings
-from mmcompat.validation.files import Team
+from mmcompat.validation.checks import check_datasets, under_settings
+from mmcompat.validation.files import WorkShare
+from mmcompat.validation.inputs import CheckedDataset
 from mmcompat.validation.probing import own_random_state, spread
 from mmcompat.validation.report import Report
-from mmcompat.validation.subject import Subject
 
 _PROBED_BATCHES = 3
 
@@ -47,7 +48,7 @@ class SplitPlan:
     metric_files: Sequence[str] = ()
 
 
-def check_config(config: Any, for_testing: bool, team: Team) -> Report:
+def check_config(config: Any, for_testing: bool, share: WorkShare) -> Report:
     """A training run does not use the test split, so there its errors are warnings."""
     plans = {plan.name: plan for plan in adapter("splits").of_config(config)}
     if not plans:
@@ -56,10 +57,10 @@ def check_config(config: Any, for_testing: bool, team: Team) -> Report:
     if for_testing and test is None:
         raise UserError(f"{config.filename} has no test split.")
     if test is not None and (for_testing or not plans):
-        return validate([test], config.get("model"), team)
-    report = validate(list(plans.values()), config.get("model"), team)
+        return validate([test], config.get("model"), share)
+    report = validate(list(plans.values()), config.get("model"), share)
     if test is not None and ("val" not in plans or test.config != plans["val"].config):
-        extra = validate([test], config.get("model"), team)
+        extra = validate([test], config.get("model"), share)
         known = set(report.entries)
         report.entries += [e.at(min(e.severity, Severity.WARNING)) for e in extra.entries if e not in known]
         report.summaries += extra.summaries
@@ -70,8 +71,8 @@ def validate_run(plans: Sequence[SplitPlan], model: Any) -> None:
     """Collective: all ranks stop, or go on, together."""
     node = cache.digest(group.node_name(), _key(plans, model))
     nodes = group.from_every_rank(node)
-    team = Team(nodes[: group.rank()].count(node), nodes.count(node), threads.own_cores(), group.from_every_rank)
-    report = validate(plans, model, team)
+    share = WorkShare(nodes[: group.rank()].count(node), nodes.count(node), threads.own_cores(), group.from_every_rank)
+    report = validate(plans, model, share)
     if not report.ok:
         errors = [entry for entry in report.entries if entry.severity == Severity.ERROR]
         raise UserError(
@@ -82,10 +83,10 @@ def validate_run(plans: Sequence[SplitPlan], model: Any) -> None:
     say(f"data checked\n{report}", logging.INFO)
 
 
-def validate(plans: Sequence[SplitPlan], model: Any, team: Team) -> Report:
+def validate(plans: Sequence[SplitPlan], model: Any, share: WorkShare) -> Report:
     key = _key(plans, model)
     # One rank of each node looks at that node's files.
-    cached = team.gather(_cached_report(key) if team.place == 0 else {})
+    cached = share.gather(_cached_report(key) if share.place == 0 else {})
     if None not in cached:
         return Report.from_json(cached[0])
 
@@ -94,10 +95,10 @@ def validate(plans: Sequence[SplitPlan], model: Any, team: Team) -> Report:
     token = datasets.collected_tables.set(tables)
     try:
         with own_random_state(), contextlib.redirect_stdout(io.StringIO()):
-            report, read = _check(plans, model, team, tables)
+            report, read = _check(plans, model, share, tables)
     finally:
         datasets.collected_tables.reset(token)
-    if report.ok and team.place == 0 and read is not None:
+    if report.ok and share.place == 0 and read is not None:
         stamps = cache.stamps(read)
         if max(stamps, default=(0,))[0] < started:  # nothing changed while it was being checked
             cache.write(f"read-{key}", read)
@@ -124,7 +125,7 @@ def _cached_report(key: str) -> Any:
 
 
 def _check(
-    plans: Sequence[SplitPlan], model: Any, team: Team, tables: dict[int, Table]
+    plans: Sequence[SplitPlan], model: Any, share: WorkShare, tables: dict[int, Table]
 ) -> tuple[Report, list[str] | None]:
     """The report, and the files that it rests on where all are known."""
     built, subjects = [], []
@@ -138,20 +139,20 @@ def _check(
             entries += _entries_behind(error) or [unbuildable]
             continue
         own = subjects_of(plan.name if plan.is_scored else "test", dataset, tables, plan.scores_masks)
-        entries += _metric_entries(plan, own) if team.place == 0 else []
+        entries += _metric_entries(plan, own) if share.place == 0 else []
         if len(own) < len(datasets.leaves(dataset)):
             entries.append(Entry("not-checked", plan.name, f"{type(dataset).__name__} does not list its files"))
         built.append((plan, dataset, own))
         subjects += own
 
-    part = check_subjects(subjects, model_facts(model), team)
-    parts = team.gather((entries + part.entries, part.summaries))
+    part = check_datasets(subjects, model_facts(model), share)
+    parts = share.gather((entries + part.entries, part.summaries))
     entries = under_settings(dict.fromkeys(entry for found, _ in parts for entry in found), subjects)
     report = Report(entries, parts[0][1])
     skipping.known_bad.update(entry.image or "" for entry in entries if entry.is_skipped)
     # Otherwise the probe would only repeat what is known, in worse words.
-    probed = [e for plan, dataset, _ in built for e in _probe(plan, dataset)] if report.ok and team.place == 0 else []
-    report.entries += under_settings(dict.fromkeys(entry for found in team.gather(probed) for entry in found), [])
+    probed = [e for plan, dataset, _ in built for e in _probe(plan, dataset)] if report.ok and share.place == 0 else []
+    report.entries += under_settings(dict.fromkeys(entry for found in share.gather(probed) for entry in found), [])
 
     all_known = all(
         plan.config is not None and len(own) == len(datasets.leaves(dataset)) and all(s.opens_images for s in own)
@@ -169,7 +170,7 @@ def _entries_behind(error: BaseException | None) -> list[Entry]:
     return list(error.entries) if isinstance(error, Unreadable) else []
 
 
-def _metric_entries(plan: SplitPlan, subjects: Sequence[Subject]) -> list[Entry]:
+def _metric_entries(plan: SplitPlan, subjects: Sequence[CheckedDataset]) -> list[Entry]:
     entries: list[Entry] = []
     sources = {os.path.realpath(subject.table.source) for subject in subjects}
     for path in plan.metric_files:
@@ -206,7 +207,7 @@ def _probe(plan: SplitPlan, dataset: Any) -> list[Entry]:
     return []
 
 
-def _files_read(plan: SplitPlan, dataset: Any, subjects: Sequence[Subject]) -> list[str]:
+def _files_read(plan: SplitPlan, dataset: Any, subjects: Sequence[CheckedDataset]) -> list[str]:
     named = [value for node in dicts_in(plan.config) for value in node.values()]
     parts = [dataset, *datasets.leaves(dataset)]
     parts += [step for part in parts for step in datasets.steps(getattr(part, "pipeline", None))]

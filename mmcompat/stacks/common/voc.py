@@ -25,7 +25,7 @@ _reader: contextvars.ContextVar[Any] = contextvars.ContextVar("voc_reader", defa
 def with_reader(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     build, is_loading = current_build.get(), original.__name__.startswith("load_")
     if is_loading and build is not None and (layout := adapter("dataset_view").layout(dataset)).on_disk:
-        from mmcompat.data.voc import VocReader
+        from mmcompat.data.formats.voc import VocReader
 
         folders = (os.path.join(layout.image_folder, name) for name in (dataset.img_subdir, dataset.ann_subdir))
         dataset.mmcompat_voc = build.voc = VocReader(layout.source, layout.classes, *folders)

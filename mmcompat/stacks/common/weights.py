@@ -28,8 +28,8 @@ def unwrapped(model: Any) -> Any:
 @wraps("load-weights", "mmcv.runner.checkpoint:load_state_dict", LINE_2, _MATCHED)
 @wraps("load-weights", "mmengine.runner.checkpoint:load_state_dict", LINE_3, _MATCHED)
 def load_matched(original: Any, module: Any, state_dict: Any, strict: bool = False, logger: Any = None) -> None:
+    from mmcompat.checkpoints.load_report import load_into
     from mmcompat.checkpoints.matching import tensors_in
-    from mmcompat.checkpoints.outcome import load_into
 
     origin, tensors = checkpoints.last_read, tensors_in(state_dict).values()
     is_from_a_file = origin and (not tensors or any(id(tensor) in origin.tensors for tensor in tensors))
@@ -72,7 +72,7 @@ def _check_against_run(current: run.Run, model: Any, outcome: Any, meta: Any) ->
 
 def _training_file(current: run.Run) -> tuple[str, Sequence[str]] | None:
     """A test run has not read it. Where it is not on this machine, the tested file's order stands in."""
-    from mmcompat.data import coco
+    from mmcompat.data.formats import coco
 
     if not current.training and current.file_and_names:
         leaves = leaf_datasets(adapter("recipe").dataset_of(current.config, "train") or [])

@@ -32,7 +32,7 @@ def read_checkpoint(name: str) -> Any:
     return CheckpointLoader.load_checkpoint(name, "cpu")
 
 
-def revive(checkpoint: Any) -> Any:
+def with_history_buffers(checkpoint: Any) -> Any:
     """This line's checkpoints are plain data already."""
     return checkpoint
 

@@ -10,7 +10,7 @@ import numpy as np
 from mmcompat.data.numbering import Instance
 from mmcompat.stacks.common.coco import MAP_KEY
 from mmcompat.stacks.common.datasets import Layout, joined
-from mmcompat.validation.subject import Sample
+from mmcompat.validation.inputs import Sample
 
 
 def layout(dataset: Any) -> Layout:

@@ -34,7 +34,7 @@ def build(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
 
 @replaces("collate", "mmdet.datasets.builder:collate", LINE_2, "Loaders use `mmcompat.collate`.", local=True)
 def use_our_collate(original: Any) -> Any:
-    from mmcompat.data.collate import collate
+    from mmcompat.data.loading.collate import collate
 
     return collate
 

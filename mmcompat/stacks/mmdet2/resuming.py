@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmcompat.checkpoints.mark import GRADIENTS_KEY, KEY, mark_of
+from mmcompat.checkpoints.run_state import GRADIENTS_KEY, KEY, saved_state_of
 from mmcompat.patching import Overlay, arguments, wraps
 from mmcompat.stacks import LINE_2, adapter
 from mmcompat.stacks.common import checkpoints, run
@@ -48,7 +48,7 @@ def resume(original: Any, runner: Any, checkpoint: str, *args: Any, **kwargs: An
 
 def iterations_done(meta: Any) -> int:
     """Stock's IterBasedRunner saves the number of the iteration that it is in."""
-    return int(meta["iter"]) + (mark_of(meta) is None)
+    return int(meta["iter"]) + (saved_state_of(meta) is None)
 
 
 @on("before_run")
@@ -57,7 +57,7 @@ def restore_averages(runner: Any) -> None:
     for name in _averages.keys() & buffers.keys():
         buffers[name].copy_(_averages[name])
     _averages.clear()
-    before = mark_of(run.current.resumed or {}) if run.current else None
+    before = saved_state_of(run.current.resumed or {}) if run.current else None
     if buffers and before and before.batches_into_epoch:
         # Between epochs the averages stand in the model, and an epoch starts by swapping them out.
         for hook in runner.hooks:

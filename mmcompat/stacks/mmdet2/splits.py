@@ -6,7 +6,7 @@ import copy
 import functools
 from typing import Any, Sequence
 
-from mmcompat.data.collate import collate
+from mmcompat.data.loading.collate import collate
 from mmcompat.recipes.editing import leaf_datasets
 from mmcompat.stacks.common.validation import SplitPlan
 

@@ -58,7 +58,7 @@ def _choose_start(config: Any) -> None:
 
     assert run.current is not None
     automatic = bool(config.get("auto_resume")) or config.filename in _auto_resume_as_written
-    wish = resume.Wish(config.get("resume_from") or None, automatic, resume.places_of(config, config.work_dir))
+    wish = resume.ResumeRequest(config.get("resume_from") or None, automatic, resume.places_of(config, config.work_dir))
     config.resume_from, config.auto_resume = resume.decide(run.current, wish, config.get("seed") or 0), False
     if run.current.resumed is None:
         config.load_from = resume.share(config.get("load_from") or None)

@@ -43,7 +43,7 @@ def without_history_buffers(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint
 
 
-def revive(checkpoint: Any) -> Any:
+def with_history_buffers(checkpoint: Any) -> Any:
     """Turn the logged scalars of a loaded checkpoint back into `HistoryBuffer`s."""
     from mmengine.logging import HistoryBuffer
 

@@ -6,7 +6,7 @@ from typing import Any, Iterator, Sequence
 
 from mmcompat.data.numbering import Instance
 from mmcompat.stacks.common.datasets import Layout
-from mmcompat.validation.subject import Sample
+from mmcompat.validation.inputs import Sample
 
 
 def layout(dataset: Any) -> Layout:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Sequence
 
-from mmcompat.data.faults import disarm, fault_entries
+from mmcompat.data.faults import fault_entries, hide_faults_from_parser
 from mmcompat.data.table import Unreadable
 from mmcompat.errors import UserError
 from mmcompat.findings import Entry, Severity
@@ -106,7 +106,7 @@ def compute_on_repaired(original: Any, metric: Any, results: Any) -> Any:
             names = {image["id"]: image["file_name"] for image in table.images}
             faults = fault_entries(table, {} if metric.format_only else names, "segm" in metric.metrics)
             announce(table.source, [entry for entry in faults if entry.severity == Severity.ERROR])
-            disarm(table, trains_masks=False)
+            hide_faults_from_parser(table, trains_masks=False)
         for truth, _ in results:  # a size that the file left out
             image = metric._coco_api.imgs.get(truth["img_id"])
             if image and not image["width"]:

@@ -29,7 +29,7 @@ def require_stackable(data: Any, channels: int | None = None) -> None:
     "batch-padding", "mmdet.models.data_preprocessors.data_preprocessor:DetDataPreprocessor.forward", LINE_3, _REASON
 )
 def pad_targets(original: Any, preprocessor: Any, data: Any, training: bool = False) -> Any:
-    from mmcompat.data.padding import holds
+    from mmcompat.data.loading.padding import holds
 
     require_stackable(data, 3 if len(getattr(preprocessor, "mean", ())) == 3 else None)
     samples = data.get("data_samples")

@@ -51,8 +51,8 @@ def _choose_start(current: run.Run, runner: Any) -> None:
         explicit = runner._load_from if runner._resume else None
         weights = None if explicit else runner._load_from or _cleared_load_from(runner)
         hook: Any = next((vars(hook) for hook in runner.hooks if is_a(hook, "CheckpointHook")), {})
-        places = resume.latest.Places(runner.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), weights)
-        wish = resume.Wish(explicit, bool(runner._resume), places)
+        places = resume.latest.SaveLocations(runner.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), weights)
+        wish = resume.ResumeRequest(explicit, bool(runner._resume), places)
         name = resume.decide(current, wish, runner.seed)
         runner._resume = name is not None
     runner._load_from = name or resume.share(weights)

@@ -10,7 +10,7 @@ GRADIENTS_KEY = "mmcompat_gradients"  # beside it, for a save while gradients we
 
 
 @dataclasses.dataclass
-class Mark:
+class SavedRunState:
     """Its presence says that label i is `classes[i]`. Stock mmdet's weights follow their training file instead."""
 
     format: int = 1
@@ -31,11 +31,13 @@ def meta_of(checkpoint: Any) -> Mapping[str, Any]:
     return meta if isinstance(meta, Mapping) else {}
 
 
-def mark_of(meta: Mapping[str, Any]) -> Mark | None:
+def saved_state_of(meta: Mapping[str, Any]) -> SavedRunState | None:
     stored = meta.get(KEY)
     if not isinstance(stored, Mapping):
         return None
-    return Mark(**{field.name: stored[field.name] for field in dataclasses.fields(Mark) if field.name in stored})
+    return SavedRunState(
+        **{field.name: stored[field.name] for field in dataclasses.fields(SavedRunState) if field.name in stored}
+    )
 
 
 def stated_classes(meta: Mapping[str, Any]) -> list[str] | None:

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data.dataloader import default_collate
 
 from mmcompat import settings
-from mmcompat.data.padding import CannotStack, kind_of, pad_and_stack, spatial_axes
+from mmcompat.data.loading.padding import CannotStack, kind_of, pad_and_stack, spatial_axes
 from mmcompat.errors import UserError
 
 _PADDED = ("image", "mask", "map")

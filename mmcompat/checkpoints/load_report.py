@@ -18,7 +18,7 @@ _TRAINING_ONLY = re.compile(r"(^|\.)(aux\w*|teacher\w*|loss_\w+|dn_query_generat
 
 
 @dataclasses.dataclass
-class Outcome:
+class LoadReport:
     source: str
     sizes: dict[str, int]  # of the model's learnt tensors
     loaded: set[str]
@@ -74,7 +74,7 @@ def load_into(
     load: Callable[[Any], None],
     source: str,
     rules: matching.Rules,
-) -> Outcome:
+) -> LoadReport:
     """`load` is upstream's, whose modules rename old keys as they load. So what it wrote to is observed."""
     slots = {key: value for key, value in model.state_dict(keep_vars=True).items() if torch.is_tensor(value)}
     found = matching.tensors_in(checkpoint)
@@ -93,7 +93,7 @@ def load_into(
     open_slots = {key: slot for key, slot in slots.items() if key not in given and _is_open(key, loaded)}
     left_over = {key: tensor for key, tensor in given.items() if key not in slots}
     try:
-        moved = matching.shifted(open_slots, left_over)
+        moved = matching.match_weights(open_slots, left_over).sources
     except matching.AmbiguousKeys as error:
         raise matching.AmbiguousKeys(f"{source}: {error}") from None
     if moved:
@@ -113,7 +113,7 @@ def load_into(
     used = {*moved.values(), *(given.keys() & {*loaded, *(key.partition(".")[2] for key in loaded - given.keys())})}
     unused = [key for key in left_over if key not in used and not key.startswith("ema_") and "num_batches" not in key]
     share = sum(given[key].numel() for key in used) / max(1, sum(tensor.numel() for tensor in given.values()))
-    return Outcome(source, sizes, loaded, unused, shapes, share)
+    return LoadReport(source, sizes, loaded, unused, shapes, share)
 
 
 def _is_open(key: str, loaded: set[str]) -> bool:

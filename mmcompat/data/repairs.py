@@ -1,36 +1,18 @@
-"""Reading a COCO instances or panoptic file. What has one right reading is repaired in memory."""
+"""From content in COCO's shape, whatever it was read from, to a Table. What has one right reading is repaired."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
-from mmcompat.data.coco_annotations import read_instances, read_panoptic
+from mmcompat.data.annotation_repairs import read_instances, read_panoptic
 from mmcompat.data.image_files import displayed_size
-from mmcompat.data.json_file import load_json, without_garbage_collection
 from mmcompat.data.paths import Folder
-from mmcompat.data.table import Row, Table, Unreadable
+from mmcompat.data.table import Row, Table
 from mmcompat.data.values import brief, id_key, number
-from mmcompat.findings import Entry
-
-
-def read(path: str, image_folder: str | None = None) -> Table:
-    """With the images' folder, file names are matched to the disk and absent sizes are read from it."""
-    with without_garbage_collection():
-        return from_content(path, load_json(path), image_folder)
-
-
-def category_names(path: str, by_id: bool = False) -> list[str]:
-    """In the file's order, or in their ids'."""
-    with without_garbage_collection():
-        content = load_json(path)
-    _require_shape(path, content)
-    table = from_content(path, dict(images=[], categories=content["categories"]))
-    return table.names_by_id if by_id else table.names_in_file
 
 
 def from_content(source: str, content: Any, image_folder: str | None = None) -> Table:
-    _require_shape(source, content)
     table = Table(source, content)
     if not isinstance(content.get("info"), dict):
         content["info"] = {}
@@ -45,21 +27,6 @@ def from_content(source: str, content: Any, image_folder: str | None = None) -> 
 def match_to_disk(table: Table, image_folder: str) -> None:
     """For a table that was read before its images' folder was known."""
     _read_images(table, Folder(image_folder))
-
-
-def _require_shape(source: str, content: Any) -> None:
-    if isinstance(content, dict):
-        for key in ("annotations", "categories"):  # a test split may have neither
-            if content.get(key) is None:
-                content[key] = []
-        wrong = [key for key in ("images", "annotations", "categories") if not isinstance(content.get(key), list)]
-        if not wrong:
-            return
-        found = f"`{wrong[0]}` is {brief(content[wrong[0]])}" if wrong[0] in content else "it has no `images`"
-    else:
-        found = f"it holds a {type(content).__name__}"
-    note = f"{found}; expected COCO's lists `images`, `annotations` and `categories`"
-    raise Unreadable.because(Entry("annotations-unreadable", source, note))
 
 
 def _settle_id_types(table: Table, rows: list[Row]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, Callable, NamedTuple, Sequence
 
-from mmcompat.data.label_maps import MapReader
+from mmcompat.data.loading.label_maps import MapReader
 from mmcompat.data.numbering import Instance
 from mmcompat.data.table import Table
 
@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
 
 @dataclasses.dataclass
-class Subject:
+class CheckedDataset:
     split: str  # 'train', 'val', 'test', or 'file' for annotations that no config speaks for
     table: Table
     classes: Sequence[str]
@@ -44,7 +44,7 @@ class Subject:
 
 
 @dataclasses.dataclass
-class Model:
+class ModelFacts:
     """What the config says of the model."""
 
     class_counts: dict[str, int] = dataclasses.field(default_factory=dict)  # by the path of each `num_classes`

@@ -5,17 +5,34 @@ from __future__ import annotations
 import collections
 import os
 import xml.etree.ElementTree as ET
-from typing import Sequence
+from pathlib import Path
+from typing import Iterator, Sequence
 
 from mmcompat.data.classes import misspelling_of, name_key
 from mmcompat.data.image_files import displayed_size
 from mmcompat.data.paths import IMAGE_SUFFIXES, Folder
-from mmcompat.data.table import Fault, Table, Unreadable
+from mmcompat.data.table import Fault, OtherFormat, Table, Unreadable
 from mmcompat.data.values import flag, number
 from mmcompat.findings import Entry
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 LARGEST_FILE = 64 * 2**20
+
+
+def detect(folder: Path) -> Iterator[Path]:
+    """Folders of XML files."""
+    return (path for path in sorted(folder.iterdir()) if path.is_dir() and any(path.glob("[!.]*.xml")))
+
+
+def read(path: str, image_folder: str | None = None) -> Table:
+    documents = sorted(Path(path).glob("[!.]*.xml"))
+    if _parse(str(documents[0])).getroot().tag != "annotation":
+        raise OtherFormat.because(Entry("annotations-unreadable", str(documents[0]), "it is not Pascal VOC's XML"))
+    beside = Path(path).with_name("JPEGImages")
+    reader = VocReader(path, (), image_folder or str(beside if beside.is_dir() else path), path)
+    for document in documents:
+        reader.parse(str(document))
+    return reader.finish()
 
 
 class VocReader:
@@ -74,7 +91,7 @@ class VocReader:
             nearest = None if name in used else misspelling_of(name, others)
             if nearest:
                 table.file_entry("class-unknown", f"the config has {name!r}; did you mean the files' {nearest!r}?")
-        if others and not used.keys() & set(self.classes):
+        if others and self.classes and not used.keys() & set(self.classes):
             table.file_entry("class-unknown", f"the config has {self.classes[:5]}; the files have {others[:20]}")
         return table
 

@@ -1,0 +1,1 @@
+"""From samples to batches: label maps, padding, seeded order and retries."""

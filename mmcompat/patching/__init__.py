@@ -1,0 +1,18 @@
+"""Every change to upstream is a declared `Patch`, which can be listed and undone."""
+
+from mmcompat.patching.applying import apply, is_disabled, patches, undo
+from mmcompat.patching.declaring import Original, Overlay, Patch, arguments, around_import, replaces, wraps
+
+__all__ = [
+    "Original",
+    "Overlay",
+    "Patch",
+    "apply",
+    "arguments",
+    "around_import",
+    "is_disabled",
+    "patches",
+    "replaces",
+    "undo",
+    "wraps",
+]
