@@ -14,11 +14,11 @@ from typing import Callable, Sequence
 import psutil
 
 from devtools.forked import kill_tree
+from devtools.installed import dialect
 from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
+from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft
 
 _PATIENCE = 240
 
@@ -34,7 +34,7 @@ def run_job(config: Path, work_dir: Path, moments: Sequence[str | float], chance
     """A moment is 'save', or seconds after an attempt starts to train. Returns how many came before the job's end."""
     chance, log = chance or random.Random(0), work_dir.with_suffix(".log")
     flags = ["--nproc", "2", "--max-restarts", str(len(moments)), "--work-dir", str(work_dir)]
-    command = [sys.executable, "-u", "-m", "mmcompat", "train", str(config), *flags, *adapter("recipe").seed_flags(0)]
+    command = [sys.executable, "-u", "-m", "mmcompat", "train", str(config), *flags, *dialect.seed_flags(0)]
     foreign = set(work_dir.glob("*.pth"))
     with open(log, "w") as output:
         job = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from mmcompat import stacks
 from mmcompat.errors import UserError
-from mmcompat.patching import apply, patches, undo
+from mmcompat.patching import apply, declare_later, patches, undo
 from mmcompat.settings import configure
 
 __version__ = "0.1.0"
 
-# These need torch, so they load at first use.
-_LAZY = {
-    "MMDistributedDataParallel": "mmcompat.stacks.public",
-    "collate": "mmcompat.data.loading.collate",
-    "match_weights": "mmcompat.checkpoints.matching",
-    "RetryingDataset": "mmcompat.data.loading.resampling",
-    "Report": "mmcompat.validation.report",
-    "check_annotation_file": "mmcompat.validation.standalone",
-    "check_dataset": "mmcompat.validation.standalone",
-    "check_dataset_dicts": "mmcompat.validation.standalone",
-    "check_names": "mmcompat.validation.standalone",
-}
-__all__ = ["UserError", "apply", "configure", "patches", "undo", *_LAZY]
+_CHECKS = ("Report", "check_annotation_file", "check_dataset", "check_dataset_dicts", "check_names")
+_ON_TORCH = ("MMDistributedDataParallel", "RetryingDataset", "collate", "match_weights")
+__all__ = ["UserError", "apply", "configure", "patches", "undo", *_CHECKS, *_ON_TORCH]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'mmcompat' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    """These import Pillow or torch, so they load at first use."""
+    if name in _CHECKS:
+        from mmcompat.validation import standalone
+
+        return getattr(standalone, name)
+    if name == "MMDistributedDataParallel":
+        from mmcompat.integrations.engine.engines import ddp_class
+
+        return ddp_class()
+    if name == "match_weights":
+        from mmcompat.checkpoints import matching
+
+        return matching.match_weights
+    if name in _ON_TORCH:
+        from mmcompat.data.loading import collate, resampling
+
+        return collate.collate if name == "collate" else resampling.RetryingDataset
+    raise AttributeError(f"module 'mmcompat' has no attribute {name!r}")
 
 
-stacks.declare_patches()
+def _declare_patches() -> None:
+    import mmcompat.integrations  # noqa: F401
+
+
+declare_later(_declare_patches)
 apply()

@@ -1,4 +1,4 @@
-"""Messages to the user, in mmdet's log where there is one."""
+"""Messages to the user, in upstream's log where there is one."""
 
 from __future__ import annotations
 
@@ -32,3 +32,8 @@ def say_once(message: str, level: int = logging.INFO) -> None:
     if message not in _said:
         _said.add(message)
         say(message, level)
+
+
+def forget() -> None:
+    """So that the next run says things once for itself."""
+    _said.clear()

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
-from mmcompat.recipes.plan import Split
+from mmcompat.interfaces import Split
 
 _TILE, _COLUMNS, _ROWS = 256, 4, 2
 _LOWEST_SCORE = 0.3

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import dataclasses
 import re
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, ContextManager, Mapping, Sequence
 
 from mmcompat.errors import UserError
 from mmcompat.findings import CODES
+from mmcompat.scopes import holding
 from mmcompat.text import did_you_mean
 
 
@@ -163,14 +163,9 @@ def use(settings: Settings) -> None:
         _chosen = settings
 
 
-@contextlib.contextmanager
-def fixed() -> Iterator[None]:
+def fixed(settings: Settings | None = None) -> ContextManager[Settings]:
     """A config that is read meanwhile, such as a teacher's, is not the one that runs."""
-    token = _fixed.set(current())
-    try:
-        yield
-    finally:
-        _fixed.reset(token)
+    return holding(_fixed, settings or current())
 
 
 def are_fixed() -> bool:

@@ -51,3 +51,7 @@ def satisfied(requirement: str) -> bool:
 def mmcv_is_compiled() -> bool:
     folder = package_folder("mmcv")
     return folder is not None and PathFinder.find_spec("mmcv._ext", [str(folder)]) is not None
+
+
+# For a patch's versions.
+MMCV_1, MMCV_2, ANY_VERSION = ("mmcv<2",), ("mmcv>=2",), ()

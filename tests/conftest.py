@@ -75,11 +75,12 @@ def torch_home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
     """A folder with config.py, and the checkpoints of its two epochs on two ranks, with loader workers."""
-    from tests.support import passes, recipe, tiny, tool
+    from devtools.installed import dialect
+    from tests.support import passes, tiny, tool
 
     folder, draft = tmp_path_factory.mktemp("trained"), tiny(shapes, epochs=2)
-    recipe.set_loaders(draft.settings, batch_size=2, workers=1)
+    dialect.set_loaders(draft.settings, batch_size=2, workers=1)
     draft.settings.get("checkpoint_config", draft.settings.get("default_hooks", {}).get("checkpoint"))["interval"] = 1
-    passes(tool("train", draft.write(folder / "written.py"), "--work-dir", folder, *recipe.seed_flags(0)))
+    passes(tool("train", draft.write(folder / "written.py"), "--work-dir", folder, *dialect.seed_flags(0)))
     draft.write(folder / "config.py")
     return folder

@@ -5,12 +5,12 @@ import json
 import numpy as np
 from PIL import Image
 
+from devtools.installed import LIBRARY, LINE, dialect
 from mmcompat.recipes.editing import plain
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.validation import check_config
 from mmcompat.validation.files import WorkShare
-from tests.support import LINE, recipe, stock
+from mmcompat.validation.job import check_config
+from tests.support import stock
 
 _bases = {}
 
@@ -22,7 +22,7 @@ class Case:
         if model not in _bases:
             _bases[model] = stock(model, self.data).settings
         self.settings = plain(_bases[model])
-        recipe.point_at(self.settings, self.data)
+        dialect.point_at(self.settings, self.data)
         self.encode = lambda coco: json.dumps(coco).encode()
         self.written = {}
 
@@ -30,7 +30,7 @@ class Case:
         return self.train[table] + self.val[table]
 
     def split(self, name):
-        return recipe.dataset_of(self.settings, name)
+        return dialect.dataset_of(self.settings, name)
 
     def set_classes(self, classes, splits=("train", "val", "test")):
         for name in splits:
@@ -49,13 +49,13 @@ class Case:
             if self.written.get(name) != content:
                 (self.folder / f"{name}.json").write_bytes(content)
                 self.written[name] = content
-        return adapter("api").config_class()(plain(self.settings), filename=__file__)
+        return LIBRARY.engine.config_class()(plain(self.settings), filename=__file__)
 
     def dataset(self, name="train", pipeline=None):
         config = self.config()
         if pipeline is not None:
-            recipe.dataset_of(config, name)["pipeline"] = pipeline
-        return next(plan for plan in adapter("splits").of_config(config) if plan.name == name).build()
+            dialect.dataset_of(config, name)["pipeline"] = pipeline
+        return next(plan for plan in LIBRARY.splits(config) if plan.name == name).build()
 
     def loading_steps(self):
         return [dict(step) for step in self.split("train")["pipeline"][:2]]
@@ -74,7 +74,7 @@ class Case:
         return samples
 
     def check(self):
-        return check_config(self.config(), False, WorkShare())
+        return check_config(LIBRARY, self.config(), False, WorkShare())
 
     def codes(self, severity):
         return {finding.code for finding in self.check().findings if finding.severity == severity}

@@ -11,16 +11,13 @@ import pytest
 import torch
 
 from devtools import forked
+from devtools.installed import LIBRARY, LINE, dialect, draft_over, shipped
 from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
 from mmcompat.recipes import editing
-from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.installed import ConfigDraft, shipped
 from mmcompat.versions import mmcv_is_compiled
 
 ROOT = Path(__file__).parent.parent
-LINE = line()
-recipe = adapter("recipe")
 only_line_2 = pytest.mark.skipif(LINE != 2, reason="about mmdet 2.x")
 only_line_3 = pytest.mark.skipif(LINE != 3, reason="about mmdet 3.x")
 only_compiled = pytest.mark.skipif(not mmcv_is_compiled(), reason="needs compiled mmcv")
@@ -89,21 +86,21 @@ def tiny(data, epochs=1):
     draft.settings["model"]["backbone"].update(stem_channels=8, base_channels=8)
     draft.settings["model"]["neck"].update(in_channels=[8, 16, 32, 64])
     draft.settings["model"]["test_cfg"].update(score_thr=0.001, filter_thr=0.001, nms_pre=20)
-    recipe.set_loaders(draft.settings, batch_size=2, workers=0)
+    dialect.set_loaders(draft.settings, batch_size=2, workers=0)
     return draft
 
 
 def stock(name, data, side=96):
     """One of mmdet's configs, changed only in its data and image size."""
-    draft = ConfigDraft(recipe.MODELS.get(name, name))
-    recipe.point_at(draft.settings, data)
+    draft = draft_over(LIBRARY.presets.get(name, name))
+    dialect.point_at(draft.settings, data)
     editing.set_num_classes(draft.settings["model"], len(data.classes))
-    editing.scale_images([recipe.dataset_of(draft.settings, split) for split in ("train", "val", "test")], 0, side)
+    editing.scale_images([dialect.dataset_of(draft.settings, split) for split in ("train", "val", "test")], 0, side)
     return draft
 
 
 def build_model(config, settings=None):
-    config = adapter("api").config_class()(dict(model=config["model"], mmcompat_cfg=settings or {}))
+    config = LIBRARY.engine.config_class()(dict(model=config["model"], mmcompat_cfg=settings or {}))
     if LINE == 2:
         from mmdet.models import build_detector
 

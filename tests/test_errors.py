@@ -1,6 +1,6 @@
 import pytest
 
-from mmcompat.stacks.common.installed import ConfigDraft
+from devtools.installed import draft_over
 from tests.support import eval_flags, fresh, python, stops, tool
 
 
@@ -25,7 +25,7 @@ def test_a_mistake_leaves_a_prompt_and_an_event_loop_running():
 @pytest.mark.patch("test-failures")
 @pytest.mark.parametrize("name", ["train", "test"])
 def test_running_out_of_memory_gets_a_message(name, trained, tmp_path):
-    draft = ConfigDraft(trained / "config.py")
+    draft = draft_over(trained / "config.py")
     draft.settings["model"]["mask_head"]["num_grids"] = [10**6] * 5
     arguments = [] if name == "train" else [trained / "epoch_2.pth", *eval_flags("segm")]
     config = draft.write(tmp_path / "c.py")

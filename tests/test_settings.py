@@ -1,8 +1,7 @@
 import pytest
 
+from devtools.installed import LINE, draft_over, read_config
 from mmcompat import UserError, settings
-from mmcompat.stacks.common.installed import ConfigDraft, read_config
-from tests.support import LINE
 
 
 @pytest.mark.parametrize(
@@ -28,9 +27,9 @@ def test_follows_the_config_and_its_overrides(tmp_path):
 
 
 def test_a_model_is_built_under_its_own_configs_settings_and_not_its_teachers(shapes, tmp_path):
-    teacher = ConfigDraft("gfl/gfl_r50_fpn_1x_coco.py")
+    teacher = draft_over("gfl/gfl_r50_fpn_1x_coco.py")
     teacher.settings.update(mmcompat_cfg=dict(threads=7))
-    student = ConfigDraft("ld/ld_r18_gflv1_r101_fpn_coco_1x.py" if LINE == 2 else "ld/ld_r18-gflv1-r101_fpn_1x_coco.py")
+    student = draft_over("ld/ld_r18_gflv1_r101_fpn_coco_1x.py" if LINE == 2 else "ld/ld_r18-gflv1-r101_fpn_1x_coco.py")
     student.settings["model"].update(teacher_config=str(teacher.write(tmp_path / "teacher.py")), teacher_ckpt=None)
     student.settings.update(mmcompat_cfg=dict(threads=3))
     config = read_config(student.write(tmp_path / "student.py"))

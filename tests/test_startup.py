@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from devtools.forked import free_port
-from mmcompat.stacks.common.installed import shipped
-from tests.support import LINE, ROOT, fresh, only_line_2, only_line_3, passes, python, tiny
+from devtools.installed import LINE, shipped
+from tests.support import ROOT, fresh, only_line_2, only_line_3, passes, python, tiny
 
 
 def install(folder, mmcv, refused_from, compiled):
     """The files that the hook reads, ahead of the real packages on the path."""
     for name in ("mmcv", "mmdet"):
         (folder / name).mkdir()
-    for name in ("mmcv/__init__.py", "mmcv/ops.py", "torch.py"):
+    for name in ("mmcv/__init__.py", "mmcv/ops.py"):
         (folder / name).touch()
     (folder / "mmcv/version.py").write_text(f"__version__ = '{mmcv}'\n")
     (folder / "mmdet/version.py").write_text("__version__ = '9.0.0'\n")

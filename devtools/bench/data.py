@@ -14,24 +14,23 @@ from typing import Any, Callable, Iterator
 
 import mmcompat
 from devtools.bench.table import Row, alternately
+from devtools.installed import LIBRARY, dialect, draft_over
+from mmcompat.data.building import JobData
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft
-from mmcompat.stacks.common.validation import validate_run
+from mmcompat.validation.job import validate_run
 
 # ru_maxrss would count the parent's peak too.
 _PEAK = "print(int(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]) / 2**20)"
 
 
 def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
-    recipe = adapter("recipe")
-    draft = ConfigDraft(recipe.MODELS["detectors"])
+    draft = draft_over(LIBRARY.presets["detectors"])
     data = draw_dataset(folder, 100, 20, side=512)
-    recipe.point_at(draft.settings, data)
+    dialect.point_at(draft.settings, data)
     editing.set_num_classes(draft.settings["model"], len(data.classes))
-    config = adapter("api").config_class()(draft.settings)
-    plans = adapter("splits").of_config(config)
+    config = LIBRARY.engine.config_class()(draft.settings)
+    plans = LIBRARY.splits(config)
 
     def under(switch: Callable[[], None]) -> float:
         switch()
@@ -45,7 +44,7 @@ def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     stock, ours = zip(*[(under(mmcompat.undo), under(mmcompat.apply)) for _ in range(2 * rounds)])
     yield Row("Building and loading 100 images with masks and maps", stock, ours)
     with contextlib.redirect_stderr(io.StringIO()):
-        (warm,) = alternately(rounds, lambda: validate_run(plans[:2], config.model))
+        (warm,) = alternately(rounds, lambda: validate_run(LIBRARY, plans[:2], config.model, JobData()))
     (importing,) = alternately(
         1, lambda: subprocess.run([sys.executable, "-c", "import mmdet.apis"], capture_output=True)
     )

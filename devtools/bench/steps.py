@@ -16,10 +16,9 @@ import numpy as np
 
 from devtools.bench.table import Row
 from devtools.forked import torchrun_environment
+from devtools.installed import LIBRARY, dialect, draft_over
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft
 from mmcompat.tuning.machine import bf16_obstacle
 
 # The model, its images' width and height, and the batch.
@@ -51,18 +50,17 @@ class Worker:
 
 def prepare(folder: Path, title: str) -> None:
     name, size, images = MODELS[title]
-    recipe = adapter("recipe")
-    config = ConfigDraft(recipe.MODELS[name]).settings
-    recipe.point_at(config, draw_dataset(folder, images, 1, side=512))
+    config = draft_over(LIBRARY.presets[name]).settings
+    dialect.point_at(config, draw_dataset(folder, images, 1, side=512))
     editing.set_backbone_weights(config["model"], None)
-    for step in recipe.dataset_of(config, "train")["pipeline"]:
+    for step in dialect.dataset_of(config, "train")["pipeline"]:
         if step["type"] == "Resize":
             step.update({"img_scale" if "img_scale" in step else "scale": size}, keep_ratio=False)
         elif step["type"] == "RandomFlip":  # the same batch in every run, and one that inference takes too
             step["flip_ratio" if "flip_ratio" in step else "prob"] = 0.0
-    recipe.set_loaders(config, images, 0)
+    dialect.set_loaders(config, images, 0)
     with contextlib.redirect_stdout(io.StringIO()):
-        plan = adapter("splits").of_config(adapter("api").config_class()(config))[0]
+        plan = LIBRARY.splits(LIBRARY.engine.config_class()(config))[0]
         batch = plan.collate(list(plan.build()))
     (folder / "config.pkl").write_bytes(pickle.dumps(dict(model=config["model"])))
     (folder / "batch.pkl").write_bytes(pickle.dumps(batch))

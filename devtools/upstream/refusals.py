@@ -1,5 +1,5 @@
 """Upstream's tests that fail with mmcompat on purpose: a pattern for their names, and the reason."""
 
-from __future__ import annotations
-
-REFUSALS: dict[str, str] = {}
+REFUSALS = {
+    "test_deformconv_float": "It expects an error for a batch that `im2col_step` does not divide. Any batch works.",
+}

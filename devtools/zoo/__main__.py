@@ -11,9 +11,9 @@ import sys
 import warnings
 from pathlib import Path
 
+from devtools.installed import LINE
 from devtools.zoo import families, shrinking, trial
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.stacks import line
 
 _RESULTS = Path("work_dirs/zoo").resolve()
 
@@ -87,7 +87,7 @@ def main() -> None:
             store.write_text(json.dumps(results, indent=1, sort_keys=True))
             print(f"{name:80} {result}", flush=True)
     working = sum(results[name].startswith(trial.WORKS) for name in chosen)
-    print(f"mmdet {line()}.x: {working} of {len(chosen)} configs work")
+    print(f"mmdet {LINE}.x: {working} of {len(chosen)} configs work")
     sys.exit(any(results[name].startswith("fails") for name in chosen))
 
 

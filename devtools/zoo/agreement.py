@@ -17,13 +17,12 @@ from typing import Any, Iterator, NamedTuple
 import torch
 
 import mmcompat
+from devtools.installed import LINE, read_config
 from devtools.zoo.trial import LARGEST_LOSS
 from devtools.zoo.weights import randomise
 from mmcompat import settings
 from mmcompat.data.loading.order import reseed
 from mmcompat.distributed.sync_bn import convert_for_cpu
-from mmcompat.stacks import line
-from mmcompat.stacks.common.installed import read_config
 from mmcompat.versions import mmcv_is_compiled
 
 TOLERANCES = dict(losses=1e-4, outputs=1e-4, gradient=2e-2)  # a ReLU that rounds to the other side moves the last
@@ -41,7 +40,7 @@ def build(config: Any, tuning: bool) -> Any:
     reseed(0)  # a distilled model's teacher is not in its state
     settings.use(dataclasses.replace(settings.current(), tuning=tuning, precision="fp32"))
     with settings.fixed():
-        if line() == 2:
+        if LINE == 2:
             from mmdet.models import build_detector
 
             model = build_detector(copy.deepcopy(config.model))
@@ -58,7 +57,7 @@ def build(config: Any, tuning: bool) -> Any:
 
 def first_batches(config: Any) -> list[Any]:
     """For training and for evaluation."""
-    if line() == 2:
+    if LINE == 2:
         from mmdet.datasets import build_dataloader, build_dataset
 
         sets = build_dataset(config.data.train), build_dataset(config.data.val, dict(test_mode=True))
@@ -74,7 +73,7 @@ def first_batches(config: Any) -> list[Any]:
 def losses_of(model: Any, batch: Any) -> tuple[torch.Tensor, dict[str, Any]]:
     reseed(0)
     model.train()
-    if line() == 2:
+    if LINE == 2:
         from mmcv.parallel import MMDataParallel
 
         outputs = MMDataParallel(model).train_step(copy.deepcopy(batch), None)
@@ -87,7 +86,7 @@ def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Resul
         tensor.copy_(state[name])
     model.eval()
     with torch.no_grad(), _recording(model) as outputs:
-        if line() == 2:
+        if LINE == 2:
             from mmcv.parallel import MMDataParallel
 
             MMDataParallel(model)(return_loss=False, rescale=True, **copy.deepcopy(batches[1]))
@@ -198,7 +197,7 @@ def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    if line() == 3:
+    if LINE == 3:
         from mmengine import init_default_scope
 
         init_default_scope("mmdet")

@@ -6,7 +6,7 @@ import importlib.util
 import re
 from typing import Any
 
-from mmcompat.stacks.common.installed import shipped
+from devtools.installed import shipped
 
 _ALL_CONFIGS_OF = ("detectors", "htc", "solo", "solov2")
 # Further configs of a family that use other ops, as patterns.

@@ -9,8 +9,8 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from mmcompat.recipes.plan import Split
-from mmcompat.stacks import line
+from devtools.installed import LINE
+from mmcompat.interfaces import Split
 
 
 def _images(split: Split) -> Iterator[tuple[Any, list[Any]]]:
@@ -53,9 +53,7 @@ def proposals(split: Split) -> str:
         boxes[:, 2:] += boxes[:, :2]
         name = f"{Path(split.images).name}/{image['file_name']}"
         table[name] = dict(bboxes=np.concatenate([boxes, boxes / 2]), scores=np.ones(2 * len(boxes), np.float32))
-    return _write(
-        split, ".proposals.pkl", pickle.dumps([v["bboxes"] for v in table.values()] if line() == 2 else table)
-    )
+    return _write(split, ".proposals.pkl", pickle.dumps([v["bboxes"] for v in table.values()] if LINE == 2 else table))
 
 
 def crowdhuman(split: Split) -> str:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from devtools.installed import LINE, dialect, draft_over
 from devtools.zoo import formats
+from mmcompat.interfaces import Data, Schedule, Split
 from mmcompat.recipes import editing
-from mmcompat.recipes.plan import Data, Schedule, Split
-from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.installed import ConfigDraft
 
 SIDE = 128
 LARGE_SIDE = 384  # at which the smallest map has 3 x 3 pixels
@@ -20,9 +19,9 @@ class NoData(Exception):
 
 
 def shrink(config: Any, data: Data, side: int = SIDE) -> None:
-    recipe, model = adapter("recipe"), config["model"]
-    datasets = [recipe.dataset_of(config, name) for name in ("train", "val", "test")]
-    recipe.point_at(config, data)
+    model = config["model"]
+    datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
+    dialect.point_at(config, data)
     editing.set_num_classes(model, len(data.classes))
     for name, node in zip(("train", "val", "test"), datasets):
         for dataset in editing.leaf_datasets(node or []):
@@ -48,20 +47,20 @@ def shrink(config: Any, data: Data, side: int = SIDE) -> None:
     if model.get("type") == "DINO":  # its queries are picked from the image's pixels
         model["num_queries"] = 100
     if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
-        teacher = ConfigDraft(model["teacher_config"].replace("configs/", "")).settings["model"]
+        teacher = draft_over(model["teacher_config"].replace("configs/", "")).settings["model"]
         editing.set_num_classes(teacher, len(data.classes))
         editing.set_backbone_weights(teacher, None)
         model["teacher_config"] = dict(model=teacher)
     sampler = config.get("train_dataloader", {}).get("sampler", {})
-    recipe.set_loaders(config, batch_size=2, workers=0)
+    dialect.set_loaders(config, batch_size=2, workers=0)
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations
         sampler.update(batch_size=2, source_ratio=[1, 1])
         config["train_cfg"].update(max_iters=2, val_interval=2)
         config["default_hooks"]["logger"]["interval"] = 1
     else:
-        recipe.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
-    recipe.write_only_to_work_dir(config)
-    if line() == 2:
+        dialect.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
+    dialect.write_only_to_work_dir(config)
+    if LINE == 2:
         config["checkpoint_config"] = None
     else:
         config["default_hooks"]["checkpoint"] = None
@@ -74,7 +73,7 @@ def _in_its_own_format(config: Any, dataset: Any, split: Split, classes: tuple[s
     if kind in ("VOCDataset", "WIDERFaceDataset"):
         dataset["ann_file"], root = formats.voc(split, classes)
         prefix = {"sub_data_root" if kind == "VOCDataset" else "img": root}
-        dataset.update(dict(img_prefix=root) if line() == 2 else dict(data_prefix=prefix))
+        dataset.update(dict(img_prefix=root) if LINE == 2 else dict(data_prefix=prefix))
     elif kind == "OpenImagesDataset":
         dataset.update(formats.open_images(split, classes))
     elif kind == "V3DetDataset":

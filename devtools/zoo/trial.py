@@ -8,10 +8,9 @@ import threading
 from pathlib import Path
 
 from devtools import forked
+from devtools.installed import dialect, draft_over, shipped
 from devtools.zoo import families, shrinking
-from mmcompat.recipes.plan import Data
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft, shipped
+from mmcompat.interfaces import Data
 
 WORKS = "works"
 LARGEST_LOSS = 1e6
@@ -23,7 +22,7 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
     """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
-        draft = ConfigDraft(name)
+        draft = draft_over(name)
         missing = families.missing_packages(draft.settings)
         if missing:
             return f"needs {', '.join(missing)}"
@@ -60,7 +59,7 @@ def _compare(config: Path, folder: Path) -> str:
 
 def _training_fault(config: Path, folder: Path) -> str | None:
     arguments = [shipped("tools", "train.py"), config, "--work-dir", folder / "run", "--launcher", "pytorch"]
-    arguments += adapter("recipe").seed_flags(0)
+    arguments += dialect.seed_flags(0)
     outcome = forked.run_script(Path(__file__).with_name("rank.py"), arguments, forked.torchrun_environment(2), grace=2)
     (folder / "output.txt").write_text(outcome.output)
     if not outcome.ok:

@@ -8,7 +8,7 @@ import os
 import re
 import zipfile
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from mmcompat.checkpoints import loading
 from mmcompat.checkpoints.run_state import SavedRunState, meta_of, saved_state_of
@@ -25,6 +25,11 @@ class SaveLocations:
     out_dir: str | None = None
     filename_tmpl: str | None = None
     load_from: str | None = None  # which the run starts from, and so did not write
+
+    @classmethod
+    def of(cls, work_dir: str, saving: Mapping[str, Any], load_from: str | None) -> SaveLocations:
+        """`saving` is the checkpoint hook's options."""
+        return cls(work_dir, saving.get("out_dir"), saving.get("filename_tmpl"), load_from)
 
     @property
     def folders(self) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from pathlib import Path
 from typing import Any, Iterator, Mapping
@@ -59,3 +60,8 @@ def plain_data(node: Any) -> Any:
     if isinstance(node, dict) and type(node).__name__ != "Counter":
         return {plain_data(key): plain_data(value) for key, value in node.items()}
     return type(node)(map(plain_data, node)) if type(node) in (list, tuple) else node
+
+
+def file_identity(path: str) -> int | None:
+    """Tells a file from a new one of the same name."""
+    return os.stat(path).st_ino if os.path.exists(path) else None

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import sys
 import warnings
 from typing import Sequence
 
 import mmcompat
+from mmcompat.cli import check, demo, doctor, init, migrate, rehearse, test, train
 from mmcompat.cli.launch import take_sigterm
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
-_COMMANDS = ("init", "check", "rehearse", "train", "test", "migrate", "demo", "doctor")
+_COMMANDS = (init, check, rehearse, train, test, migrate, demo, doctor)
 MISUSE = 2
 _INTERRUPTED = 130
 
@@ -27,10 +27,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"mmcompat {mmcompat.__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        command = importlib.import_module(f"{__name__}.{name}")
+    for command in _COMMANDS:
         subparser = subparsers.add_parser(
-            name,
+            command.__name__.rpartition(".")[2],
             help=(command.__doc__ or "").partition("\n")[0],
             description=command.__doc__,
             epilog=f"example:\n  {command.EXAMPLE}",

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Iterable
 
 from mmcompat import settings
+from mmcompat.cli.launch import library
 from mmcompat.errors import UserError
 
 EXAMPLE = "mmcompat check my_config.py --html report.html"
@@ -39,12 +40,12 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"The report would overwrite {args.target}. Give it another name.")
     share = WorkShare(threads=own_cores(), progress=_progress_bar)
     if Path(args.target).suffix.lower() in (".py", ".yaml", ".yml"):
-        from mmcompat.stacks.common.installed import read_config
-        from mmcompat.stacks.common.validation import check_config
+        from mmcompat.recipes.reading import read_config
+        from mmcompat.validation.job import check_config
 
-        config = read_config(args.target, import_custom_modules=True)
+        config = read_config(library().engine, args.target, import_custom_modules=True)
         settings.use(dataclasses.replace(settings.current(), ignore=(*settings.current().ignore, *ignored)))
-        report = check_config(config, args.test, share)
+        report = check_config(library(), config, args.test, share)
     else:
         from mmcompat.validation.standalone import check_annotation_file
 

@@ -11,11 +11,10 @@ import io
 from pathlib import Path
 
 from mmcompat import cli
-from mmcompat.cli.launch import positive
+from mmcompat.cli.launch import library, positive
+from mmcompat.interfaces import Data, Schedule
 from mmcompat.recipes import editing
-from mmcompat.recipes.plan import Data, Schedule
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft
+from mmcompat.recipes.drafts import ConfigDraft
 
 EXAMPLE = "mmcompat demo --work-dir work_dirs/demo"
 _SIDE = 128
@@ -31,13 +30,13 @@ def run(args: argparse.Namespace) -> int:
     from mmcompat.pictures import prediction_sheet
     from mmcompat.recipes.shapes import draw_dataset
 
-    recipe, folder = adapter("recipe"), args.work_dir
+    dialect, folder = library().dialect, args.work_dir
     data = draw_dataset(folder / "data", train_images=256, val_images=33, side=_SIDE)
     config = str(small_solov2(data, args.epochs).write(folder / "data" / "demo.py"))
     common = ["--nproc", str(args.nproc), "--work-dir", str(folder)]
     checkpoint, results = str(folder / f"epoch_{args.epochs}.pth"), folder / "results"
-    status = cli.main(["train", config, *common, *recipe.seed_flags(0)]) or cli.main(
-        ["test", config, checkpoint, *common, *recipe.result_file_flags(str(results))]
+    status = cli.main(["train", config, *common, *dialect.seed_flags(0)]) or cli.main(
+        ["test", config, checkpoint, *common, *dialect.result_file_flags(str(results))]
     )
     if status:
         return status
@@ -50,21 +49,21 @@ def run(args: argparse.Namespace) -> int:
 
 def small_solov2(data: Data, epochs: int) -> ConfigDraft:
     """mmdet's SOLOv2-light, with a narrower head and coarser grids for small images, from random weights."""
-    recipe = adapter("recipe")
-    draft = ConfigDraft(recipe.MODELS["solov2-light"])
+    dialect = library().dialect
+    draft = ConfigDraft(library(), library().presets["solov2-light"])
     config, model = draft.settings, draft.settings["model"]
-    recipe.point_at(config, data)
+    dialect.point_at(config, data)
     editing.set_num_classes(model, len(data.classes))
     editing.set_backbone_weights(model, None)
-    editing.scale_images([recipe.dataset_of(config, split) for split in ("train", "val", "test")], 0, _SIDE)
+    editing.scale_images([dialect.dataset_of(config, split) for split in ("train", "val", "test")], 0, _SIDE)
     model["backbone"].update(frozen_stages=-1, norm_eval=False, stem_channels=32, base_channels=32)
     model["neck"].update(in_channels=[32, 64, 128, 256], out_channels=64)
     model["mask_head"].update(in_channels=64, feat_channels=64, num_grids=[12, 10, 8, 6, 4])
     model["mask_head"]["mask_feature_head"].update(feat_channels=32, out_channels=32)
-    recipe.set_loaders(config, batch_size=4, workers=0)
-    recipe.set_optimizer(config, dict(type="AdamW", lr=0.002, weight_decay=0.01), clip_norm=10)
-    recipe.set_schedule(config, Schedule(epochs, warmup_iterations=20, evaluate_every=epochs, log_every=32))
-    recipe.set_metrics(config, ["segm"])
+    dialect.set_loaders(config, batch_size=4, workers=0)
+    dialect.set_optimizer(config, dict(type="AdamW", lr=0.002, weight_decay=0.01), clip_norm=10)
+    dialect.set_schedule(config, Schedule(epochs, warmup_iterations=20, evaluate_every=epochs, log_every=32))
+    dialect.set_metrics(config, ["segm"])
     return draft
 
 

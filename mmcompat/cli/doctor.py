@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from mmcompat.cli.health import problems
     from mmcompat.distributed.threads import own_cores
-    from mmcompat.stacks.common.health import problems
 
     found = list(problems())
     fatal = any(problem.fatal for problem in found)
@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
     if not fatal:
         facts.update(_device_facts())
     _section("Installation", facts)
-    _section("Patches", {patch.name: _describe(patch.name) for patch in mmcompat.patches() if patch.needed})
+    if not fatal:
+        _section("Patches", {patch.name: _describe(patch.name) for patch in mmcompat.patches() if patch.needed})
     for problem in found:
         print(printable(f"{'Error' if problem.fatal else 'Warning'}: {problem.what}\n  Fix: {problem.fix}"))
     print("Training cannot start." if fatal else "Ready to train.")
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
 def _device_facts() -> dict[str, str]:
     import torch
 
-    from mmcompat.stacks.common.ops import has_compiled_ops
+    from mmcompat.integrations.mmcv.ops import has_compiled_ops
 
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return {

@@ -12,7 +12,7 @@ import shlex
 from pathlib import Path
 
 from mmcompat import cli
-from mmcompat.cli.launch import positive
+from mmcompat.cli.launch import library, positive
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
@@ -39,10 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmcompat.data.classes import name_key, used_class_names
     from mmcompat.data.formats import coco, format_of
+    from mmcompat.interfaces import Data, Split
     from mmcompat.recipes import sizing
     from mmcompat.recipes.exports import find_sources, split_off_validation
-    from mmcompat.recipes.plan import Data, Split
-    from mmcompat.stacks.common.starter import draft_for
+    from mmcompat.recipes.starter import draft_for
     from mmcompat.validation.standalone import check_annotation_file
 
     if not args.folder.is_dir():
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         splits.get("test", splits["val"]),
     )
     batch_size = args.batch_size or (1 if args.model == "detectors" else sizing.batch_size(len(train.table.images)))
-    draft = draft_for(args.model, data, train.table, args.nproc, batch_size, args.epochs, args.weights)
+    draft = draft_for(library(), args.model, data, train.table, args.nproc, batch_size, args.epochs, args.weights)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         for path, text in new_files.items():

@@ -18,6 +18,7 @@ import psutil
 
 from mmcompat.distributed import job
 from mmcompat.errors import UserError
+from mmcompat.interfaces import Library
 
 
 def positive(text: str) -> int:
@@ -80,7 +81,7 @@ def _run_torchrun(tool: str, tool_arguments: list[str], args: argparse.Namespace
         # Last, so that it also ends a flag that takes a list.
         tool_arguments = [*tool_arguments, "--launcher", "pytorch"]
     options = [f"--nproc_per_node={ranks}", f"--max_restarts={max_restarts}", "--monitor_interval=1", *_nodes(args)]
-    command = torchrun.parse_args([*options, "-m", "mmcompat.stacks.common.tool", tool, *tool_arguments])
+    command = torchrun.parse_args([*options, "-m", "mmcompat.cli.rank", tool, *tool_arguments])
     logging.disable(logging.ERROR)  # the ranks say what went wrong; torchrun's account of it buries theirs
     try:
         torchrun.run(command)
@@ -111,3 +112,10 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def library() -> Library:
+    """Imported late, with torch, so that `--help` is quick."""
+    from mmcompat.integrations import installed_library
+
+    return installed_library()

@@ -11,13 +11,14 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from mmcompat.cli.launch import library
 from mmcompat.errors import UserError
 from mmcompat.recipes import editing, rendering
 from mmcompat.recipes.model import class_heads
+from mmcompat.recipes.reading import read_config
 from mmcompat.recipes.version1 import Notes, is_version_1, to_line_2, to_line_3
-from mmcompat.stacks import line
-from mmcompat.stacks.common.installed import read_config
 from mmcompat.text import printable
+from mmcompat.versions import satisfied
 
 EXAMPLE = "mmcompat migrate DetectoRS_mstrain_400_1200_r50_40e.py -o detectors.py"
 
@@ -29,12 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     output = args.output or Path(f"{args.config.stem}_migrated.py")
-    old, notes = editing.plain(read_config(args.config, allow_version_1=True)._cfg_dict), Notes()
+    old, notes = editing.plain(read_config(library().engine, args.config, allow_version_1=True)._cfg_dict), Notes()
     if not is_version_1(old):
         raise UserError(f"{args.config} is not in mmdet 1.x's dialect, so there is nothing to migrate.")
     try:
         new = to_line_2.translate(old, _classes(old, notes), notes)
-        new = new if line() == 2 else to_line_3.translate(new, notes)
+        new = new if satisfied("mmcv<2") else to_line_3.translate(new, notes)
     except KeyError as error:
         raise UserError(f"{args.config} has no {error}, which a complete 1.x config has.") from error
     lines = [f"Differs: {text}" for text in notes.differences] + [f"No counterpart: {text}" for text in notes.left_out]

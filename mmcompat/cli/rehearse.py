@@ -18,10 +18,10 @@ from typing import Any, Iterator
 
 import psutil
 
-from mmcompat.cli.launch import launch, positive
-from mmcompat.recipes.plan import Duration, Schedule
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import ConfigDraft, read_config
+from mmcompat.cli.launch import launch, library, positive
+from mmcompat.interfaces import Duration, Schedule
+from mmcompat.recipes.drafts import ConfigDraft
+from mmcompat.recipes.reading import read_config
 
 EXAMPLE = "mmcompat rehearse my_config.py --nproc 4"
 _GIB = 2**30
@@ -37,21 +37,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    read_config(args.config)
-    recipe, draft = adapter("recipe"), ConfigDraft(args.config)
-    config, duration = draft.settings, recipe.duration(draft.settings)
-    draft.add_import("mmcompat.stacks.common.rehearsal")
-    config["rehearsal"] = dict(steps=args.steps)
-    recipe.write_only_to_work_dir(config)
+    from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY
+
+    read_config(library().engine, args.config)
+    dialect, draft = library().dialect, ConfigDraft(library(), args.config)
+    config, duration = draft.settings, dialect.duration(draft.settings)
+    config[REHEARSAL_KEY] = args.steps
+    dialect.write_only_to_work_dir(config)
     with tempfile.TemporaryDirectory(prefix="mmcompat-rehearsal-") as scratch:
         folder = Path(scratch)
         for epochs, stage in ((1, "Validating, training, saving and evaluating"), (2, "Resuming")):
             print(f"{stage} ...", flush=True)
             # A long warm-up keeps these few steps as gentle as a real run's first.
-            recipe.set_schedule(config, Schedule(epochs, warmup_iterations=10**6, evaluate_every=1, log_every=1))
+            dialect.set_schedule(config, Schedule(epochs, warmup_iterations=10**6, evaluate_every=1, log_every=1))
             flags = [str(draft.write(folder / "rehearsal.py")), "--work-dir", str(folder / "run")]
             with _output_to(folder / "output.txt"):
-                status = launch("train", flags + (recipe.resume_flags() if epochs == 2 else []), args)
+                status = launch("train", flags + (dialect.resume_flags() if epochs == 2 else []), args)
             if status:
                 output = (folder / "output.txt").read_text(errors="replace")
                 print(

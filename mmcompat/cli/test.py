@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from mmcompat.cli.launch import add_launch_arguments, launch
+from mmcompat.cli.launch import add_launch_arguments, launch, library
 from mmcompat.errors import UserError
+from mmcompat.interfaces import Config
 from mmcompat.log import say
-from mmcompat.stacks import adapter, line
-from mmcompat.stacks.common.installed import read_config
+from mmcompat.recipes.reading import read_config
+from mmcompat.versions import satisfied
 
 EXAMPLE = "mmcompat test my_config.py work_dirs/first/epoch_12.pth --nproc 4"
 
@@ -26,21 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if line() == 2 and any(flag.startswith("--show") for flag in args.tool_flags) and args.nproc != 1:
+    if satisfied("mmcv<2") and any(flag.startswith("--show") for flag in args.tool_flags) and args.nproc != 1:
         say("mmdet 2.x draws its predictions only in a single process, so one is used")
         args.nproc = 1
-    config = read_config(args.config)
-    defaults = adapter("recipe").default_test_flags(config, args.tool_flags)
+    config = read_config(library().engine, args.config)
+    defaults = library().dialect.default_test_flags(config, args.tool_flags)
     return launch("test", [args.config, _newest_in(args.checkpoint, config), *args.tool_flags, *defaults], args)
 
 
-def _newest_in(place: str, config: Any) -> str:
+def _newest_in(place: str, config: Config) -> str:
     if not Path(place).is_dir():
         return place
-    from mmcompat.checkpoints.latest import search
-    from mmcompat.stacks.common.resume import places_of
+    from mmcompat.checkpoints.latest import SaveLocations, search
 
-    found, damaged = search(places_of(config, place))
+    found, damaged = search(SaveLocations.of(place, library().dialect.saving(config), config.get("load_from")))
     if found is None or damaged:
         raise UserError(
             f"{damaged[0]} is damaged. Name another checkpoint."

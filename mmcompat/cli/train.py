@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import argparse
 
-from mmcompat.cli.launch import add_launch_arguments, launch
-from mmcompat.stacks.common.installed import read_config
+from mmcompat.cli.launch import add_launch_arguments, launch, library
+from mmcompat.recipes.reading import read_config
 
 EXAMPLE = "mmcompat train my_config.py --nproc 4 --work-dir work_dirs/first"
 
@@ -21,5 +21,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    read_config(args.config)
+    read_config(library().engine, args.config)
     return launch("train", [args.config, *args.tool_flags], args, args.max_restarts)

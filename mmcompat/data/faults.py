@@ -44,3 +44,8 @@ def hide_faults_from_parser(table: Table, trains_masks: bool) -> None:
             fault.annotation.update(bbox=[0, 0, 0, 0], area=0)
         elif fault.code == "mask-degenerate" and trains_masks:
             fault.annotation["iscrowd"] = 1
+
+
+def may_skip(share: float, samples: int) -> int:
+    """How many training samples `on_bad_sample='skip'` replaces."""
+    return max(1, int(share * samples)) if share else 0

@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import collections
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Any, Iterable, Sequence
 
 from mmcompat.data.classes import name_key
 from mmcompat.data.table import Row, Table
 from mmcompat.data.values import id_key, numbers
-
-
-class Instance(NamedTuple):
-    """As a dataset yields it."""
-
-    box: Sequence[float]  # two corners, or whatever the dataset's own convention is
-    label: int
-    is_ignored: bool
+from mmcompat.interfaces import Instance
 
 
 def order_of_labels(

@@ -1,6 +1,9 @@
-"""Giving DDP a gradient for parameters that this rank's batch did not use."""
+"""Keeping ranks in step whose batches use different parameters, or give different loss terms."""
 
 from __future__ import annotations
+
+import zlib
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -49,3 +52,17 @@ def reaching_all(loss: Tensor, model: nn.Module) -> Tensor:
     if total.requires_grad:
         total.register_hook(at_start_of_backward)
     return total
+
+
+def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:
+    """mmdet 2.x averages each term over the ranks, and some heads leave terms out of a batch without instances."""
+    if group.world_size() == 1:
+        return losses
+    names = zlib.crc32(" ".join(losses).encode())
+    first = next(iter(losses.values()))
+    zero = (first[0] if isinstance(first, list) else first).new_zeros(())
+    extremes = torch.tensor([names, -names], device=zero.device)
+    dist.all_reduce(extremes, dist.ReduceOp.MAX)
+    if extremes[0] == -extremes[1]:
+        return losses
+    return {name: losses.get(name, zero) for names in group.from_every_rank(list(losses)) for name in names}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 from pathlib import Path
 
 FOLDER_VARIABLE = "MMCOMPAT_JOB"
@@ -35,17 +34,3 @@ def noted_at(event: str) -> float:
     """Zero if it has not happened."""
     where = folder()
     return (where / event).stat().st_mtime if where is not None and (where / event).exists() else 0
-
-
-def heed_sigterm_from_parent_only() -> None:
-    """For a loader worker. Slurm and torchrun signal every process, and its death would stop the rank's save."""
-    if not hasattr(signal, "sigwaitinfo"):
-        return
-
-    def wait(parent: int) -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
-            pass
-        os._exit(0)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    threading.Thread(target=wait, args=(os.getppid(),), daemon=True).start()

@@ -15,7 +15,6 @@ _COUNT_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # Copied at import, before mmdet writes defaults of its own into the environment.
 _environment = dict(os.environ)
 _agreed_share: int | None = None
-_loader_workers = 0
 
 
 def agree_on_shares() -> None:
@@ -42,22 +41,20 @@ def threads_beside_workers(own: int, loader_workers: int) -> int:
 def allot(loader_workers: int = 0) -> None:
     import torch
 
-    global _loader_workers
-    _loader_workers = max(_loader_workers, loader_workers)
     count = settings.current().threads
     if count is None:
         by_torchrun = _torchrun_set_the_count()
         users_variables = _COUNT_VARIABLES[1:] if by_torchrun else _COUNT_VARIABLES
         if any(name in _environment for name in users_variables):
             return
-        count = threads_beside_workers(own_cores(), _loader_workers)
+        count = threads_beside_workers(own_cores(), loader_workers)
         # Any other count than the default came from torch.set_num_threads.
         if not by_torchrun:
             count = min(count, torch.get_num_threads())
         elif torch.get_num_threads() > 1:
             return
     torch.set_num_threads(count)
-    say_once(f"compute threads a rank: {count} (cores a rank: {own_cores()}, loader workers: {_loader_workers})")
+    say_once(f"compute threads a rank: {count} (cores a rank: {own_cores()}, loader workers: {loader_workers})")
 
 
 def _torchrun_set_the_count() -> bool:

@@ -18,4 +18,5 @@ def carafe(features: Tensor, masks: Tensor, kernel_size: int, group_size: int, s
     return upsampled.reshape(batch, channels, height * scale_factor, width * scale_factor).contiguous()
 
 
-carafe_naive = carafe
+def carafe_naive(features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int) -> Tensor:
+    return carafe(features, masks, kernel_size, group_size, scale_factor)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Sequence
 
 import torch
-import torchvision
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.modules.utils import _pair
@@ -53,6 +52,8 @@ def roi_align(
         input.device.type != "cpu"
         or (channels < _FEW_CHANNELS and _longest_side(rois) * spatial_scale < 2 * max(height, width))
     ):
+        import torchvision  # which takes a second
+
         pooled = torchvision.ops.roi_align(features, rois, (bins_h, bins_w), spatial_scale, sampling_ratio, aligned)
         return pooled.to(input.dtype)
 

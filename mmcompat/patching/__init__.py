@@ -1,6 +1,6 @@
 """Every change to upstream is a declared `Patch`, which can be listed and undone."""
 
-from mmcompat.patching.applying import apply, is_disabled, patches, undo
+from mmcompat.patching.applying import apply, declare_later, is_disabled, patches, undo
 from mmcompat.patching.declaring import Original, Overlay, Patch, arguments, around_import, replaces, wraps
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "apply",
     "arguments",
     "around_import",
+    "declare_later",
     "is_disabled",
     "patches",
     "replaces",

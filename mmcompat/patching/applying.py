@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import sys
 from types import ModuleType
@@ -13,6 +14,7 @@ from typing import Any, Callable, Iterator
 
 from mmcompat.patching.declaring import Patch, declared
 from mmcompat.patching.imports import ImportWatcher
+from mmcompat.versions import installed
 
 # Large packages that never import OpenMMLab. Passing over them keeps the search for bound names quick.
 _NEVER_HOLDERS = ("torch.", "numpy.", "scipy.", "sympy.", "matplotlib.", "pandas.", "torchvision.", "triton.")
@@ -22,8 +24,23 @@ _unfinished: list[str] = []
 _undo_steps: list[Callable[[], None]] = []
 
 
+_OPENMMLAB = ("mmcv", "mmengine", "mmdet")
+_declarers: list[Callable[[], None]] = []
+
+
+def declare_later(declare: Callable[[], None]) -> None:
+    """For declarations that import torch. They are made once OpenMMLab is imported, or the patches are listed."""
+    _declarers.append(declare)
+
+
+def _declare_now() -> None:
+    while _declarers and installed("torch"):
+        _declarers.pop()()
+
+
 def patches() -> list[Patch]:
     """Every declared patch, for both lines of mmdet."""
+    _declare_now()
     return sorted((patch for listed in declared.values() for patch in listed), key=lambda patch: patch.name)
 
 
@@ -36,6 +53,8 @@ def apply() -> None:
     if is_disabled() or _watcher in sys.meta_path:
         return
     sys.meta_path.insert(0, _watcher)
+    if any(sys.modules.get(name) for name in _OPENMMLAB):
+        _declare_now()
     _unfinished[:] = [module for module in declared if sys.modules.get(module)]
     _patch_finished()
 
@@ -46,14 +65,16 @@ def undo() -> None:
         sys.meta_path.remove(_watcher)
     while _undo_steps:
         _undo_steps.pop()()
-    for patch in patches():
+    for patch in itertools.chain(*declared.values()):
         patch.state = "waiting"
 
 
 @contextlib.contextmanager
 def _importing(module: str) -> Iterator[None]:
+    if module in _OPENMMLAB:
+        _declare_now()
     with contextlib.ExitStack() as stack:
-        for patch in declared[module]:
+        for patch in declared.get(module, ()):
             if patch.target == module and patch.needed:
                 stack.enter_context(patch.change())
                 patch.state = "applied"
@@ -74,11 +95,11 @@ def _patch_finished() -> None:
             _patch_module(module)
 
 
-_watcher = ImportWatcher(declared, _importing)
+_watcher = ImportWatcher(lambda module: module in declared or module in _OPENMMLAB, _importing)
 
 
 def _patch_module(module: str) -> None:
-    for patch in declared[module]:
+    for patch in declared.get(module, ()):
         if patch.target != module and patch.needed:
             _install(patch)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, Container, ContextManager
+from typing import Any, Callable, ContextManager
 
 
 class ImportWatcher:
     """A `sys.meta_path` finder that executes each watched module inside `around(name)`."""
 
-    def __init__(self, watched: Container[str], around: Callable[[str], ContextManager[None]]) -> None:
-        self.watched, self.around = watched, around
+    def __init__(self, watches: Callable[[str], bool], around: Callable[[str], ContextManager[None]]) -> None:
+        self.watches, self.around = watches, around
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.watched:
+        if not self.watches(name):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target)

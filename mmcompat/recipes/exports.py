@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 from typing import Any, Iterator
 
-from mmcompat.data.formats import FORMATS, format_of
+from mmcompat.data import formats
 from mmcompat.data.paths import folders_holding
 from mmcompat.data.table import OtherFormat, Table
 from mmcompat.errors import UserError
@@ -34,7 +34,7 @@ class Source:
 
 def find_sources(folder: Path, named: dict[str, Path], images: Path | None) -> dict[str, Source]:
     """By 'train', 'val' and 'test', of which only the first is sure to be there. `named` settles any of them."""
-    tables = {role: format_of(path).read(str(path.resolve())) for role, path in named.items()}
+    tables = {role: formats.format_of(path).read(str(path.resolve())) for role, path in named.items()}
     candidates = (
         {} if "train" in named else dict(_annotation_files(folder, {path.resolve() for path in named.values()}))
     )
@@ -64,7 +64,7 @@ def find_sources(folder: Path, named: dict[str, Path], images: Path | None) -> d
 
 
 def _annotation_files(folder: Path, taken: set[Path]) -> Iterator[tuple[Path, Table]]:
-    for directory, each in itertools.product(_folders(folder), FORMATS):
+    for directory, each in itertools.product(_folders(folder), formats.FORMATS):
         for path in each.detect(directory):
             with contextlib.suppress(OtherFormat):
                 table = None if path.resolve() in taken else each.read(str(path.resolve()))

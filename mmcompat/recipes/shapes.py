@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from mmcompat.recipes.plan import Data, Split
+from mmcompat.interfaces import Data, Split
 
 _CORNERS = {"circle": 24, "square": 4, "triangle": 3}
 

@@ -7,7 +7,7 @@ import statistics
 from typing import Sequence
 
 from mmcompat.data.table import Table
-from mmcompat.recipes.plan import Schedule
+from mmcompat.interfaces import Schedule
 
 _SMALL_OBJECT = 24  # pixels that the smallest quarter of the objects should keep
 _SMALL_OBJECT_CELLS = 2  # of SOLOv2's finest grid, likewise

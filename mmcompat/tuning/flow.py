@@ -14,13 +14,15 @@ from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
-from mmcompat.tuning import kernels
+from mmcompat.tuning import kernels, norms
 from mmcompat.tuning.postponed import Convolution, Placeholder, Postponed
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.views import CopiedView
+from mmcompat.versions import satisfied
 
 # Narrower layers predict boxes and scores. They cost little, and keep float32's precision.
 _NARROWEST_IN_BF16 = 96
+_MOST_PIXELS_IN_ONE_SUM = 1024
 _SMALLEST_LINEAR = 2**24  # multiply-adds
 
 
@@ -101,6 +103,33 @@ class Flow(TorchFunctionMode):
             return None
         dtype = torch.bfloat16 if self._bf16 and len(weight) >= _NARROWEST_IN_BF16 else torch.float32
         return kernels.linear(*_as(dtype, input, weight, bias)).float()
+
+    def batch_norm(
+        self,
+        input: Any,
+        running_mean: Any,
+        running_var: Any,
+        weight: Any = None,
+        bias: Any = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> Tensor | None:
+        running = [each for each in (running_mean, running_var) if each is not None]
+        if not (training and _rounds_much(input, len(input))):
+            return None
+        if _has_exact_norm(input, weight, bias, *running):
+            return norms.BatchNorm.apply(input, weight, bias, (running_mean, running_var), momentum, eps)
+        return F.batch_norm(input.contiguous(), running_mean, running_var, weight, bias, training, momentum, eps)
+
+    def group_norm(
+        self, input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    ) -> Tensor | None:
+        if not _rounds_much(input, 1):
+            return None
+        if _has_exact_norm(input, weight, bias) and input.shape[1] % num_groups == 0:
+            return norms.GroupNorm.apply(input, weight, bias, num_groups, eps)
+        return F.group_norm(input.contiguous(), num_groups, weight, bias, eps)
 
     def view(self, tensor: Tensor, *shape: Any, **named: Any) -> Tensor:
         try:
@@ -190,6 +219,8 @@ class Flow(TorchFunctionMode):
 _FASTER: dict[object, Callable[..., Tensor | None]] = {
     F.conv2d: Flow.conv2d,
     F.linear: Flow.linear,
+    F.batch_norm: Flow.batch_norm,
+    F.group_norm: Flow.group_norm,
     Tensor.view: Flow.view,
     Tensor.view_as: Flow.view_as,
 }
@@ -204,6 +235,17 @@ def _kernel(convolution: Convolution, norm: _Norm | None) -> tuple[Tensor, Tenso
     scale = scale if norm.weight is None else scale * norm.weight
     shift = (-norm.mean if bias is None else bias - norm.mean) * scale
     return weight * scale.view(-1, 1, 1, 1), shift if norm.bias is None else shift + norm.bias
+
+
+def _rounds_much(maps: Any, images: int) -> bool:
+    """Whether torch would take these maps' statistics with its channels-last kernel, over many pixels."""
+    is_last = _is_plain(maps) and maps.dim() == 4 and maps.is_contiguous(memory_format=torch.channels_last)
+    return is_last and not maps.is_contiguous() and images * maps.shape[2] * maps.shape[3] > _MOST_PIXELS_IN_ONE_SUM
+
+
+def _has_exact_norm(maps: Tensor, *terms: Any) -> bool:
+    """Older torch has no quick backward for that layout."""
+    return satisfied("torch>=2.1") and all(_is_plain(term) and term.shape == maps.shape[1:2] for term in terms)
 
 
 def _is_plain(value: Any) -> bool:

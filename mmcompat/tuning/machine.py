@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import logging
 import platform
 from pathlib import Path
 
+from mmcompat import settings
+from mmcompat.log import say_once
 from mmcompat.versions import satisfied
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -29,3 +32,14 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
         mallopt(_M_TRIM_THRESHOLD, -1)  # never
+
+
+def uses_bf16() -> bool:
+    if settings.current().precision != "bf16":
+        return False
+    obstacle = bf16_obstacle() or (None if settings.current().tuning else "tuning is off")
+    if obstacle:
+        say_once(f"mixed precision: staying in float32, not bfloat16, because {obstacle}", logging.WARNING)
+    else:
+        say_once("mixed precision: bfloat16 in convolutions and linear layers; losses and boxes stay in float32")
+    return obstacle is None

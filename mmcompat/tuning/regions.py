@@ -19,6 +19,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from mmcompat.log import say_once
 from mmcompat.ops.layout import channels_last_is_safe
 from mmcompat.ops.matmul import has_onednn
+from mmcompat.scopes import holding
 from mmcompat.tuning.flow import Flow
 from mmcompat.versions import satisfied
 
@@ -112,12 +113,8 @@ def _paused(flow: Flow) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _within(region: _Region | None) -> Iterator[None]:
-    tokens = _current.set(region), channels_last_is_safe.set(region is not None)
-    try:
+    with holding(_current, region), holding(channels_last_is_safe, region is not None):
         yield
-    finally:
-        _current.reset(tokens[0])
-        channels_last_is_safe.reset(tokens[1])
 
 
 def _is_compiling() -> bool:

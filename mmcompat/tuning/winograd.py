@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Iterator, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,15 +22,16 @@ _PLANES = _POINTS**2
 _TILES_AT_ONCE = 768
 
 
-def _transforms() -> tuple[Tensor, Tensor, Tensor]:
+def _transforms() -> tuple[Tensor, ...]:
     """Toom-Cook at these points and infinity. They round less than the usual 0, ±1, ±2."""
-    points = torch.tensor([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2], dtype=torch.float64)
+    points = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
 
-    def powers(count: int) -> Tensor:
-        return torch.cat([points[:, None] ** torch.arange(count), torch.eye(count, dtype=torch.float64)[-1:]])
+    def powers(count: int) -> np.ndarray:
+        return np.concatenate([points[:, None] ** np.arange(count), np.eye(count)[-1:]])
 
-    of_input = powers(_POINTS).inverse().T
-    return (of_input * (of_input.abs() > 1e-9)).float(), powers(3).float(), powers(_TILE).float()
+    of_input = np.linalg.inv(powers(_POINTS)).T
+    matrices = (of_input * (abs(of_input) > 1e-9), powers(3), powers(_TILE))
+    return tuple(torch.from_numpy(matrix.astype(np.float32, order="C")) for matrix in matrices)
 
 
 _OF_INPUT, _OF_TAPS, _OF_GRADIENT = _transforms()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Sequence
 
 from mmcompat import settings
-from mmcompat.data.skipping import may_skip
+from mmcompat.data.faults import may_skip
 from mmcompat.findings import Entry, Severity
 from mmcompat.validation.annotations import check_annotations
 from mmcompat.validation.classes import check_classes

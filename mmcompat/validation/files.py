@@ -9,9 +9,10 @@ from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from mmcompat.data.image_files import QUARTER_TURNS
 from mmcompat.findings import Entry, Severity
+from mmcompat.interfaces import Sample
 from mmcompat.text import first_few
 from mmcompat.validation import cache, inspection
-from mmcompat.validation.inputs import CheckedDataset, ModelFacts, Sample
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.inspection import FileFacts
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]

@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Callable, Sequence
 
 from mmcompat.data.loading.label_maps import MapReader
-from mmcompat.data.numbering import Instance
 from mmcompat.data.table import Table
-
-
-class Sample(NamedTuple):
-    id: Any
-    image: str
-    map: str | None
-    width: int
-    height: int
+from mmcompat.interfaces import Instance, Sample
 
 
 @dataclasses.dataclass

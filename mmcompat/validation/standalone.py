@@ -15,9 +15,10 @@ from mmcompat.data.table import Table, Unreadable
 from mmcompat.data.values import numbers
 from mmcompat.distributed.threads import own_cores
 from mmcompat.findings import Entry, Severity
+from mmcompat.interfaces import Sample
 from mmcompat.validation.checks import check_datasets
 from mmcompat.validation.files import WorkShare
-from mmcompat.validation.inputs import CheckedDataset, ModelFacts, Sample
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.report import Report
 
 _XYXY, _XYWH = 0, 1  # detectron2's BoxMode values for pixels

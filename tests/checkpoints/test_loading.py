@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 
 import mmcompat
+from devtools.installed import LIBRARY
 from mmcompat import settings
 from mmcompat.checkpoints import hub, loading
-from mmcompat.stacks import adapter
 from mmcompat.versions import satisfied
 from tests.support import only_line_3
 
@@ -26,7 +26,7 @@ class Calls:
 
 
 def read(name):
-    return adapter("api").read_checkpoint(str(name))
+    return LIBRARY.engine.read_checkpoint(str(name))
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -99,7 +99,7 @@ def test_a_failed_load_is_not_tried_again_unrestricted(tmp_path):
 
 
 def test_plain_data_and_safetensors_load(tmp_path):
-    meta = adapter("api").config_class()(dict(a=dict(b=(1, 2))))._cfg_dict
+    meta = LIBRARY.engine.config_class()(dict(a=dict(b=(1, 2))))._cfg_dict
     torch.save(dict(meta=meta, score=np.float64(0.5), names=np.array(["a"]), empty=np.zeros(0)), tmp_path / "a.pth")
     loaded = read(tmp_path / "a.pth")
     assert (loaded["meta"]["a"]["b"], loaded["score"], loaded["names"][0]) == ((1, 2), 0.5, "a")

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from devtools.installed import LINE, dialect
 from mmcompat import cli
-from tests.support import LINE, fresh, passes, python, recipe, stops, tiny
+from tests.support import fresh, passes, python, stops, tiny
 
 
 def test_train_and_test_need_no_custom_imports_and_detect_the_same(shapes, tmp_path):
@@ -14,8 +15,8 @@ def test_train_and_test_need_no_custom_imports_and_detect_the_same(shapes, tmp_p
         draft.settings["val_evaluator"]["outfile_prefix"] = str(tmp_path / "during")
     config = draft.write(tmp_path / "config.py", with_plugin=False)
     flags = ["--nproc", 2, "--work-dir", tmp_path / "run"]
-    passes(python("-m", "mmcompat", "train", config, *flags, *recipe.seed_flags(0)))
-    flags += recipe.result_file_flags(str(tmp_path / "after"))
+    passes(python("-m", "mmcompat", "train", config, *flags, *dialect.seed_flags(0)))
+    flags += dialect.result_file_flags(str(tmp_path / "after"))
     passes(python("-m", "mmcompat", "test", config, tmp_path / "run/epoch_1.pth", *flags))
     during, after = (json.loads((tmp_path / f"{name}.segm.json").read_text()) for name in ("during", "after"))
     assert {found["image_id"] for found in after} == {1, 2, 3}
@@ -41,7 +42,7 @@ def test_help_loads_no_torch():
         from mmcompat import cli
         for command in cli._COMMANDS:
             with contextlib.suppress(SystemExit):
-                cli.main([command, '--help'])
+                cli.main([command.__name__.rpartition('.')[2], '--help'])
         assert 'torch' not in sys.modules
     """
     assert fresh(code).count("example:\n  mmcompat ") == len(cli._COMMANDS)
@@ -55,7 +56,7 @@ def test_doctor_is_content_here(capsys):
 def test_doctor_names_an_untested_version(tmp_path):
     (tmp_path / "torch-9.0.dist-info").mkdir()
     (tmp_path / "torch-9.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 9.0\n")
-    code = "from mmcompat.stacks.common.health import problems; print(next(problems()).what)"
+    code = "from mmcompat.cli.health import problems; print(next(problems()).what)"
     assert fresh(code, env=dict(PYTHONPATH=tmp_path)) == "torch 9.0 is untested\n"
 
 

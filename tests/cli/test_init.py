@@ -1,15 +1,19 @@
+import ast
 import json
 import shutil
+import types
 
 import pytest
 
+from devtools.installed import LIBRARY, LINE, dialect, read_config
+from devtools.zoo.formats import voc
 from mmcompat import cli
+from mmcompat.data import formats
 from mmcompat.data.repairs import from_content
+from mmcompat.interfaces import Split
 from mmcompat.recipes import sizing
 from mmcompat.recipes.editing import leaf_datasets
-from mmcompat.stacks import adapter
-from mmcompat.stacks.common.installed import read_config
-from tests.support import LINE, passes, python, recipe, tool
+from tests.support import passes, python, tool
 
 STOCK_GRIDS = [40, 36, 24, 16, 12]
 # Where each split's annotations and images go.
@@ -45,8 +49,8 @@ def init(*arguments):
 
 
 def images_of(config, name):
-    plan = next(plan for plan in adapter("splits").of_config(config) if plan.name == name)
-    return {sample.image for sample in adapter("dataset_view").samples(plan.build())}
+    plan = next(plan for plan in LIBRARY.splits(config) if plan.name == name)
+    return {sample.image for sample in LIBRARY.view(plan.build()).samples()}
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -74,7 +78,7 @@ def test_names_and_paths_stay_text_through_training(shapes, tmp_path):
     name = 'it\'s "{{ fileDirname }}" \\ {{_base_.x}}'
     folder = export(tmp_path / "o'clock {{$HOME:x}}", shapes, LAYOUTS["coco"], rename=name)
     assert init(folder, "-o", tmp_path / "config.py", "--weights", "none", "--epochs", 1) == 0
-    (dataset,) = leaf_datasets(recipe.dataset_of(read_config(tmp_path / "config.py"), "train"))
+    (dataset,) = leaf_datasets(dialect.dataset_of(read_config(tmp_path / "config.py"), "train"))
     assert (dataset if LINE == 2 else dataset["metainfo"])["classes"][0] == name
     passes(tool("train", tmp_path / "config.py", "--work-dir", tmp_path / "run"))
 
@@ -110,7 +114,31 @@ def test_yolox_keeps_its_objects_and_most_epochs_of_mosaic(shapes, tmp_path):
     folder = export(tmp_path / "export", shapes, LAYOUTS["coco"])
     assert init(folder, "-o", tmp_path / "config.py", "--model", name, "--epochs", 40) == 0
     config = read_config(tmp_path / "config.py")
-    samples = map(adapter("splits").of_config(config)[0].build().__getitem__, range(8))
+    samples = map(LIBRARY.splits(config)[0].build().__getitem__, range(8))
     assert sum(len(s["gt_bboxes"].data if LINE == 2 else s["data_samples"].gt_instances) for s in samples) > 8
     assert config.custom_hooks[0].num_last_epochs == 2
     assert LINE == 3 or (config.model.input_size, config.model.random_size_range) == ((128, 128), (3, 5))
+
+
+def test_a_new_format_needs_only_its_module(shapes, tmp_path, monkeypatch):
+    def read(path, image_folder=None):
+        with open(path) as file:
+            return from_content(path, ast.literal_eval(file.read()), image_folder)
+
+    own = types.SimpleNamespace(detect=lambda folder: folder.glob("*.literal"), read=read)
+    monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, own))
+    shutil.copytree(shapes.train.images, tmp_path / "export/images")
+    shutil.copy(shapes.train.annotations, tmp_path / "export/labels.literal")
+    assert init(tmp_path / "export", "-o", tmp_path / "config.py") == 0
+    assert len(images_of(read_config(tmp_path / "config.py"), "train")) == 6
+
+
+def test_a_folder_in_vocs_format(shapes, tmp_path):
+    _, root = voc(
+        Split(
+            shutil.copy(shapes.train.annotations, tmp_path), str(shutil.copytree(shapes.train.images, tmp_path / "a"))
+        ),
+        shapes.classes,
+    )
+    assert init(root, "-o", tmp_path / "config.py", "--model", "retinanet/retinanet_r18_fpn_1x_coco.py") == 0
+    assert len(images_of(read_config(tmp_path / "config.py"), "train")) == 6

@@ -8,14 +8,15 @@ import psutil
 import pytest
 
 from devtools.forked import kill_tree
-from tests.support import once, recipe, tiny
+from devtools.installed import dialect
+from tests.support import once, tiny
 
 
 @once
 @pytest.mark.parametrize("command, flags", [("train", []), ("rehearse", ["--steps", "100000"])])
 def test_ctrl_c_leaves_no_process(command, flags, shapes, tmp_path):
     draft = tiny(shapes, epochs=1000)
-    recipe.set_loaders(draft.settings, batch_size=2, workers=1)
+    dialect.set_loaders(draft.settings, batch_size=2, workers=1)
     arguments = [command, str(draft.write(tmp_path / "config.py")), "--nproc", "2", *flags]
     with open(tmp_path / "output", "w") as output:
         job = psutil.Popen(

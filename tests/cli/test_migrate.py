@@ -1,8 +1,8 @@
 import pytest
 
+from devtools.installed import read_config
 from mmcompat import cli
 from mmcompat.recipes import editing
-from mmcompat.stacks.common.installed import read_config
 from tests import support
 from tests.cli import version1
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from mmdet.datasets import CocoDataset
 
+from devtools.installed import LINE
 from tests.datasets import Case, score
-from tests.support import LINE, only_line_3
+from tests.support import only_line_3
 
 if LINE == 2:
     from mmdet.datasets import DATASETS

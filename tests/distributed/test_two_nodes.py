@@ -10,7 +10,8 @@ import uuid
 import pytest
 
 from devtools.forked import kill_tree
-from tests.support import once, recipe, resume_flags, same_weights, scores, tiny
+from devtools.installed import dialect
+from tests.support import once, resume_flags, same_weights, scores, tiny
 
 
 def ip(*arguments):
@@ -82,7 +83,7 @@ def test_train_evaluate_and_resume_from_one_nodes_disk(namespaces, shapes, tmp_p
     draft = tiny(shapes, epochs=2)
     draft.settings["checkpoint_config"]["interval"] = 1
     draft.write(tmp_path / "config.py")
-    statuses, logs = train_on_both(namespaces, tmp_path, [tmp_path / "a", tmp_path / "b"], *recipe.seed_flags(0))
+    statuses, logs = train_on_both(namespaces, tmp_path, [tmp_path / "a", tmp_path / "b"], *dialect.seed_flags(0))
     assert statuses == [0, 0] and scores(logs[0]), logs[0][-3000:]
     shutil.copy(tmp_path / "a/epoch_1.pth", tmp_path / "b")
     statuses, logs = train_on_both(namespaces, tmp_path, [tmp_path / "c", tmp_path / "b"], *resume_flags())

@@ -4,12 +4,13 @@ import pytest
 import torch
 from mmcv import ops
 
+from devtools.installed import LINE
 from mmcompat.checkpoints.loading import load
 from tests import support
 from tests.ops import test_deform_conv, test_nms, test_roi_align
 from tests.ops.oracle import assert_same_with_gradients
 from tests.ops.test_rare_ops import DIFFERENTIABLE
-from tests.support import LINE, eval_flags, passes, python, resume_flags, scores, tiny, torchrun
+from tests.support import eval_flags, passes, python, resume_flags, scores, tiny, torchrun
 
 pytestmark = pytest.mark.gpu
 
@@ -62,7 +63,7 @@ def test_deformable_attention():
 def test_wrapper_under_torchrun(shapes, tmp_path):
     """Two ranks share one GPU over Gloo where there is no second."""
     backend, config = "nccl" if torch.cuda.device_count() > 1 else "gloo", tiny(shapes).write(tmp_path / "c.py")
-    passes(torchrun("-m", "tests.stacks.ranks.ddp", config, backend, cwd=support.ROOT))
+    passes(torchrun("-m", "tests.integrations.ranks.ddp", config, backend, cwd=support.ROOT))
 
 
 @pytest.mark.parametrize("model", ["solov2", "detectors"])

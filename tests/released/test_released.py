@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from devtools.installed import LINE
 from mmcompat import Report
 from mmcompat.checkpoints.loading import load
 from mmcompat.recipes.shapes import draw_dataset
-from tests.support import LINE, eval_flags, passes, resume_flags, tool
+from tests.support import eval_flags, passes, resume_flags, tool
 
 HERE = Path(__file__).parent
 

@@ -10,11 +10,11 @@ from mmcv.cnn import ConvAWS2d, ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, ResNet
 from torch import nn
 
+from devtools.installed import LINE
 from mmcompat.tuning import kernels, regions
 from mmcompat.tuning.flow import Flow
 from mmcompat.tuning.machine import bf16_obstacle
 from mmcompat.versions import satisfied
-from tests.support import LINE
 
 if LINE == 2:
     from mmcv.runner import BaseModule, Sequential
@@ -60,7 +60,9 @@ def assert_alike(models, use, tolerance=2e-3):
         results.append([*outputs, *(p.grad for p in model.parameters() if p.grad is not None)])
     assert len(results[0]) == len(results[1])
     for theirs, ours in zip(*results):
-        assert ours.dtype == theirs.dtype and (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-6
+        assert (
+            ours.dtype == theirs.dtype and (ours - theirs).double().norm() <= tolerance * theirs.double().norm() + 1e-6
+        )
 
 
 class Program(BaseModule):
@@ -223,8 +225,8 @@ def test_a_hidden_teacher_gets_maps_as_in_stock():
     assert seen[0].is_contiguous()
 
 
-def double_backward(model):
-    image = picture()
+def double_backward(model, image=None):
+    image = picture() if image is None else image
     return torch.autograd.grad(model(image).square().sum(), image, create_graph=True)
 
 
@@ -326,3 +328,13 @@ def test_an_exception_leaves_no_mode_behind():
         tuned(torch.ones(1, 3, 9, 9))
     assert not regions.is_active()
     assert not any(isinstance(mode, Flow) for mode in torch.overrides._get_current_function_mode_stack())
+
+
+@pytest.mark.parametrize("norm", [dict(type="BN"), dict(type="GN", num_groups=4)], ids=["BN", "GN"])
+def test_statistics_of_a_large_map_are_as_exact_as_stocks(norm):
+    models = twins(ConvModule(8, 8, 1, norm_cfg=norm, act_cfg=dict(type="Tanh")))
+    with torch.no_grad():
+        image = torch.cat([picture(8, 300), picture(8, 300).flip(1)]) + 3
+        assert_alike([model.train() for model in models], lambda model: [model(image), *model.buffers()], 2e-6)
+    for use in (lambda model: model(picture(8, 40)), lambda model: double_backward(model, picture(8, 40))):
+        assert_alike(models, use)

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from devtools.installed import LIBRARY, LINE
 from mmcompat.recipes import editing
-from mmcompat.stacks import adapter
 from mmcompat.tuning.machine import bf16_obstacle
 from tests import support
-from tests.support import LINE
 
 
 def step(config, batch, state, **given):
@@ -38,7 +37,7 @@ def test_losses_and_gradients_are_the_untuned_ones(name, shapes):
     editing.set_backbone_weights(config["model"], None)
     for node in editing.dicts_in(config["model"].get("train_cfg")):
         node.update({"num": 16} if "num" in node else {})
-    plan = adapter("splits").of_config(adapter("api").config_class()(config))[0]
+    plan = LIBRARY.splits(LIBRARY.engine.config_class()(config))[0]
     dataset, model = plan.build(), support.build_model(config)
     fill(model)
     np.random.seed(0)

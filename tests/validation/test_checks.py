@@ -9,12 +9,13 @@ import pytest
 import torch
 from pycocotools import mask as rle
 
+from devtools.installed import LINE
 from mmcompat import cli
 from mmcompat.findings import CODES
 from mmcompat.validation import inspection
 from mmcompat.validation.report import Report
 from tests.datasets import Case
-from tests.support import LINE, passes, stops, tiny, tool
+from tests.support import passes, stops, tiny, tool
 
 
 def first(case):
@@ -260,9 +261,9 @@ def test_a_run_skips_what_validation_found_with_spawned_workers(tmp_path):
     case.train["categories"].reverse()
     case.config()
     draft = tiny(case.data)
-    from tests.support import recipe
+    from devtools.installed import dialect
 
-    recipe.set_loaders(draft.settings, 2, workers=1)
+    dialect.set_loaders(draft.settings, 2, workers=1)
     draft.settings.get("env_cfg", {}).get("mp_cfg", draft.settings)["mp_start_method"] = "spawn"
     draft.settings["mmcompat_cfg"] = dict(on_bad_sample="skip")
     output = passes(tool("train", draft.write(tmp_path / "config.py"), "--work-dir", tmp_path / "run", ranks=1))

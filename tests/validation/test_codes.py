@@ -8,10 +8,11 @@ import pytest
 from PIL import Image
 
 import mmcompat
+from devtools.installed import LINE
 from mmcompat.findings import CODES
 from mmcompat.validation import inspection
 from tests.datasets import Case
-from tests.support import LINE, ROOT, only_line_3
+from tests.support import ROOT, only_line_3
 from tests.validation.test_checks import first
 
 

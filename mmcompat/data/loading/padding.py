@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Sequence
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 
 from mmcompat import settings
+from mmcompat.errors import UserError
 
 IMAGE_KEYS = ("img", "imgs", "image", "images", "inputs", "ref_img")
 MASK_KEYS = ("gt_masks", "masks", "mask")
@@ -69,3 +70,16 @@ def holds(dtype: torch.dtype, value: float) -> bool:
     if dtype == torch.bool:
         return value in (0, 1)
     return dtype.is_floating_point or torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
+
+
+def require_stackable(data: Any, channels: int | None = None) -> None:
+    images = data.get("inputs") if isinstance(data, dict) else None
+    if not isinstance(images, (list, tuple)) or not all(hasattr(image, "dim") for image in images):
+        return
+    leading = {tuple(image.shape[:-2]) for image in images}
+    if len(leading) > 1 or (channels is not None and leading != {(channels,)}):
+        files = [str(sample.get("img_path", "?")) for sample in data.get("data_samples") or ()]
+        raise UserError(
+            f"Cannot stack 'inputs' into a batch: every image needs {channels or 'the same number of'} channels.\n"
+            f"  Found: {', '.join(str(tuple(image.shape)) for image in images)}\n  In: {', '.join(files)}"
+        )

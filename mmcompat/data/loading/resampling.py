@@ -11,8 +11,9 @@ from typing import Any, Callable, Container, Sequence
 
 import torch
 
-from mmcompat.data.skipping import may_skip
+from mmcompat.data.faults import may_skip
 from mmcompat.errors import UserError
+from mmcompat.interfaces import DatasetView
 from mmcompat.text import first_few
 
 # Set by whatever runs a pipeline, when a transform returns None.
@@ -95,6 +96,30 @@ class Resampler:
                 f"{len(skipped):,} of {len(self.skipped):,} samples are bad, more than the {self.skip_share:.0%} that "
                 f"may be skipped: {first_few(map(name_of, skipped))}. Correct them, or raise max_skipped_share.{detail}"
             )
+
+
+def fetch(view: DatasetView, index: int) -> object:
+    """A sample of one of upstream's datasets. Evaluation never replaces one."""
+    if not view.dataset.test_mode:
+        return view.dataset.mmcompat_resampler.fetch(index, view.load, view.name_of, lambda: view.replacements(index))
+    rejecting_transform.set("")
+    try:
+        sample = view.load(index)
+    except Exception as error:
+        raise failure(error, index, view.name_of(index)) from error
+    if sample is None:
+        raise UserError(
+            f"{rejecting_transform.get()} returned nothing for {view.name_of(index)} (sample {index}). "
+            "Evaluation never skips a sample: remove that transform from its pipeline."
+        )
+    return sample
+
+
+def watched(transform: Callable[[object], object], data: object) -> object:
+    result = transform(data)
+    if result is None:
+        rejecting_transform.set(rejecting_transform.get() or type(transform).__name__)
+    return result
 
 
 class RetryingDataset(torch.utils.data.Dataset):

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import mmcompat
+from devtools.installed import LINE
 from tests.datasets import Case, assert_same_samples, score, truth
-from tests.support import LINE
 
 CHANGES = {}
 

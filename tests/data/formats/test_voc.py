@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import mmcompat
-from tests.support import LINE
+from devtools.installed import LINE
 
 OBJECT = "<object><name>{}</name><difficult>{}</difficult><bndbox><xmin>{}</xmin><ymin>5</ymin><xmax>{}</xmax><ymax>30</ymax></bndbox></object>"  # noqa: E501
 

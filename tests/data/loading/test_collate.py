@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mmcompat
+from devtools.installed import LINE
 from mmcompat import settings
-from tests.support import LINE, only_line_2, only_line_3
+from tests.support import only_line_2, only_line_3
 
 if LINE == 2:
     from mmcv.parallel import DataContainer

@@ -1,0 +1,13 @@
+"""The installed mmdet, for scripts and tests."""
+
+import functools
+
+from mmcompat.integrations import installed_library
+from mmcompat.recipes import drafts, reading
+from mmcompat.versions import satisfied
+
+LIBRARY = installed_library()
+LINE = 2 if satisfied("mmcv<2") else 3
+dialect, shipped = LIBRARY.dialect, LIBRARY.shipped
+draft_over = functools.partial(drafts.ConfigDraft, LIBRARY)
+read_config = functools.partial(reading.read_config, LIBRARY.engine)

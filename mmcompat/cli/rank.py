@@ -1,0 +1,37 @@
+"""One rank: `python -m mmcompat.cli.rank train|test ARGS` runs mmdet's own tool with mmcompat on."""
+
+from __future__ import annotations
+
+import logging
+import runpy
+import signal
+import sys
+
+from mmcompat.cli.launch import library
+from mmcompat.distributed import job
+from mmcompat.distributed.peers import PeerLost
+from mmcompat.errors import UserError
+from mmcompat.log import say
+from mmcompat.recipes.mistakes import config_mistakes
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # inherited from the launcher
+    if job.noted_at("mistake") or job.noted_at("stopping"):
+        sys.exit(1)  # this restart is not wanted
+    if job.restarts():
+        say(f"restart {job.restarts()} after a failure", logging.WARNING)
+    path = str(library().shipped("tools", f"{sys.argv.pop(1)}.py"))
+    try:
+        with config_mistakes():
+            runpy.run_path(path, run_name="__main__")
+    except UserError as error:
+        if not job.noted_at("training") and not isinstance(error, PeerLost):
+            job.note("mistake")
+        raise
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)  # without a traceback from every rank
+
+
+if __name__ == "__main__":
+    main()

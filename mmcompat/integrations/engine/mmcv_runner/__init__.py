@@ -1,0 +1,1 @@
+"""mmcv 1.x's runners."""

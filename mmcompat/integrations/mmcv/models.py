@@ -1,0 +1,80 @@
+"""What a model gets as it is built, and the way from its layers into tuning."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+from torch import Tensor, nn
+
+from mmcompat import settings
+from mmcompat.distributed.sync_bn import convert_for_cpu
+from mmcompat.errors import UserError
+from mmcompat.integrations.mmcv.ops import has_compiled_ops
+from mmcompat.patching import Original, wraps
+from mmcompat.recipes.mistakes import config_mistakes
+from mmcompat.tuning import kernels, regions
+from mmcompat.tuning.machine import uses_bf16
+from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
+
+BUILT = "Names an unknown type, or an op that cannot run here. Tunes a model that is built for the CPU."
+_TUNED = "On the CPU, a built model's convolutions and linear layers take faster ways to the same result."
+_ONE_OP = "In a tuned model, ConvAWS standardises in one op."
+# mmcv's modules whose layers run anywhere, and those with a CPU kernel when mmcv is compiled.
+_PLAIN = {
+    *("carafe", "cc_attention", "corner_pool", "deform_conv", "deform_roi_pool", "deprecated_wrappers", "focal_loss"),
+    *("fused_bias_leakyrelu", "masked_conv", "merge_cells", "modulated_deform_conv", "multi_scale_deform_attn"),
+    *("point_sample", "roi_align", "roi_pool", "saconv", "sync_bn"),
+}
+_CPU_KERNELS = {
+    "bezier_align",
+    "psa_mask",
+    "roi_align_rotated",
+    "sparse_conv",
+    "sparse_modules",
+    "sparse_pool",
+    "voxelize",
+}
+
+
+def build_checked(build: Callable[[], nn.Module], on_cpu: bool, may_tune: bool = True) -> nn.Module:
+    with config_mistakes():
+        model = build()
+    require_ops(model, on_cpu)
+    if on_cpu:
+        convert_for_cpu(model)
+        bf16 = may_tune and uses_bf16()
+        if may_tune and settings.current().tuning:
+            regions.tune(model, bf16)
+    return model
+
+
+def require_ops(model: nn.Module, on_cpu: bool) -> None:
+    """Those that it would fail on later. No config that mmdet ships has one."""
+    homes = {base.__module__ for kind in {type(layer) for layer in model.modules()} for base in kind.__mro__}
+    used = {home.rpartition(".")[2] for home in homes if home.startswith("mmcv.ops.")}
+    missing = used - _PLAIN
+    if has_compiled_ops():
+        missing = missing - _CPU_KERNELS if on_cpu else set()
+    if missing:
+        needs = [f"{op} needs {'' if op in _CPU_KERNELS else 'a GPU and '}compiled mmcv" for op in sorted(missing)]
+        raise UserError(f"This model uses ops that cannot run here: {'; '.join(needs)}.")
+
+
+@wraps("tuning", "mmcv.runner.base_module:BaseModule.__call__", MMCV_1, _TUNED)
+@wraps("tuning", "mmengine.model.base_module:BaseModule.__call__", MMCV_2, _TUNED)
+@wraps("tuning", "mmcv.cnn.bricks.conv_module:ConvModule.__call__", ANY_VERSION, _TUNED)
+def call_tuned(original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return regions.call(module, functools.partial(original, module), args, kwargs)
+
+
+@wraps(
+    "aws-standardise",
+    "mmcv.cnn.bricks.conv_ws:ConvAWS2d._get_weight",
+    ANY_VERSION,
+    _ONE_OP,
+)
+def standardise_in_one_op(original: Original, layer: Any, weight: Tensor) -> Tensor:
+    if not regions.is_active() or weight[0].numel() == 1:
+        return original(layer, weight)
+    return kernels.standardised(weight, layer.weight_gamma, layer.weight_beta)

@@ -1,0 +1,104 @@
+"""Routing mmcv's ops to ours: always on the CPU, and on other devices where mmcv has no compiled ones."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import Any, Callable, Sequence
+
+import torch
+
+from mmcompat.errors import UserError
+from mmcompat.log import say_once
+from mmcompat.ops import carafe, deform_conv, focal_loss, masked_conv, nms, roi_align, roi_pool
+from mmcompat.patching import Original, Overlay, replaces, wraps
+from mmcompat.versions import ANY_VERSION, mmcv_is_compiled
+
+# Ours, by the module of mmcv that has a function of the same name.
+_FUNCTIONS: dict[str, Sequence[Callable[..., Any]]] = {
+    "roi_align": [roi_align.roi_align],
+    "deform_conv": [deform_conv.deform_conv2d],
+    "modulated_deform_conv": [deform_conv.modulated_deform_conv2d],
+    "focal_loss": [focal_loss.sigmoid_focal_loss],
+    "roi_pool": [roi_pool.roi_pool],
+    "deform_roi_pool": [roi_pool.deform_roi_pool],
+    "carafe": [carafe.carafe, carafe.carafe_naive],
+    "masked_conv": [masked_conv.masked_conv2d],
+}
+_IN_PLAIN_TORCH = "Runs in plain torch on the CPU, and on a GPU when mmcv has no compiled ops."
+
+
+class _NoExtension:
+    """Lets `mmcv.ops` import without `mmcv._ext`."""
+
+    def get_compiler_version(self) -> str:
+        return "n/a"
+
+    get_compiling_cuda_version = get_compiler_version
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def missing(*args: Any, **kwargs: Any) -> None:
+            raise UserError(f"The op {name} needs mmcv's compiled ops, which are not installed.")
+
+        return missing
+
+
+@functools.lru_cache(maxsize=None)
+def has_compiled_ops() -> bool:
+    if not mmcv_is_compiled():
+        return False
+    try:
+        import mmcv._ext  # noqa: F401
+    except ImportError as error:
+        say_once(f"mmcv's compiled ops do not load with this torch ({error}); using plain torch.", logging.WARNING)
+        return False
+    return True
+
+
+@wraps("ops-import", "mmcv.utils.ext_loader:load_ext", ANY_VERSION, "`mmcv.ops` imports without compiled ops.")
+def load_extension(original: Original, name: str, funcs: Any) -> Any:
+    return original(name, funcs) if name != "_ext" or has_compiled_ops() else _NoExtension()
+
+
+def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
+    def routed(*args: Any, **kwargs: Any) -> Any:
+        tensor = args[0] if args else kwargs["input" if "input" in kwargs else "features"]
+        is_theirs = has_compiled_ops() and (tensor.device.type != "cpu" or torch.onnx.is_in_onnx_export())
+        return (compiled if is_theirs else ours)(*args, **kwargs)
+
+    return routed
+
+
+for _module, _functions in _FUNCTIONS.items():
+    for _ours in _functions:
+        _name, _target = f"op-{_module.replace('_', '-')}", f"mmcv.ops.{_module}:{_ours.__name__}"
+        replaces(_name, _target, ANY_VERSION, _IN_PLAIN_TORCH)(functools.partial(_route, _ours))
+
+
+@replaces("op-nms", "mmcv.ops.nms:ext_module", ANY_VERSION, _IN_PLAIN_TORCH, local=True)
+def route_nms(extension: Any) -> Overlay:
+    routes = dict(nms=_route(nms.nms, extension.nms))
+    if not has_compiled_ops():  # these two are loops on the CPU, where the compiled ones are faster
+        routes.update(softnms=nms.soft_nms, nms_match=nms.nms_match)
+    return Overlay(extension, **routes)
+
+
+@replaces(
+    "op-deformable-attention",
+    "mmcv.ops.multi_scale_deform_attn:MultiScaleDeformableAttnFunction",
+    ANY_VERSION,
+    "A GPU without compiled ops uses the plain version that mmcv has for the CPU.",
+    local=True,
+)
+def route_attention(function: Any) -> Any:
+    def apply(value: Any, shapes: Any, level_starts: Any, locations: Any, weights: Any, im2col_step: int) -> Any:
+        from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
+
+        if has_compiled_ops() and value.device.type != "cpu":
+            return function.apply(value, shapes, level_starts, locations, weights, im2col_step)
+        return multi_scale_deformable_attn_pytorch(value, shapes, locations.to(value), weights.to(value))
+
+    return Overlay(function, apply=apply)

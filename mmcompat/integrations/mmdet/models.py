@@ -1,0 +1,107 @@
+"""Faults of single models, and of using one in a script."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat.integrations.engine.engines import installed_engine
+from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
+from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
+
+_INFERENCE = "mmdet.apis.inference"
+
+
+@wraps(
+    "detectors-from-scratch",
+    "mmdet.models.backbones.detectors_resnet:DetectoRS_ResNet.init_weights",
+    ANY_VERSION,
+    "Without pretrained weights, SAC's and RFP's added layers start at zero and ConvAWS keeps its weights' scale. "
+    "Stock's start soon gives NaN.",
+)
+def start_additions_at_zero(original: Original, backbone: Any) -> None:
+    original(backbone)
+    for part in backbone.modules() if backbone.pretrained is None else ():
+        if type(part).__name__ == "SAConv2d":
+            part.init_weights()
+        if hasattr(part, "weight_gamma"):  # as ConvAWS does when it loads plain weights
+            part.weight_gamma.copy_(part.weight.detach().flatten(1).std(1).view_as(part.weight_gamma))
+        for parameter in part.rfp_conv.parameters() if hasattr(part, "rfp_conv") else ():
+            parameter.data.zero_()
+
+
+@wraps(
+    "paste-outside",
+    "mmdet.models.roi_heads.mask_heads.fcn_mask_head:_do_paste_mask",
+    ANY_VERSION,
+    "A predicted box that lies outside the image does not crash mask pasting on the CPU.",
+)
+def paste_anywhere(original: Original, masks: Any, boxes: Any, img_h: int, img_w: int, skip_empty: bool = True) -> Any:
+    if skip_empty:  # the CPU's short cut, which needs the boxes' hull to meet the image
+        (left, top), (right, bottom) = boxes[:, :2].amin(0).tolist(), boxes[:, 2:4].amax(0).tolist()
+        skip_empty = max(left, 0) <= min(right, img_w) and max(top, 0) <= min(bottom, img_h)
+    return original(masks, boxes, img_h, img_w, skip_empty)
+
+
+@wraps(
+    "cascade-rpn",
+    "mmdet.models.dense_heads.cascade_rpn_head:CascadeRPNHead.__init__",
+    MMCV_2,
+    "The shipped RPN config works, which lacks `num_classes` and still has 2.x's `sampling`.",
+)
+def accept_shipped_config(original: Original, head: Any, num_classes: int = 1, *args: Any, **kwargs: Any) -> None:
+    for stage in kwargs.get("stages", ()):
+        stage.pop("sampling", None)  # 3.x samples wherever the stage has a sampler
+    original(head, num_classes, *args, **kwargs)
+
+
+@wraps(
+    "ssd-predict",
+    "mmdet.models.dense_heads.ssd_head:SSDHead.__init__",
+    ["mmdet>=3.2,<=3.3.0"],
+    "SSD can predict, which asks for a `loss_cls` that its head lacks.",
+)
+def give_loss_attribute(original: Original, head: Any, *args: Any, **kwargs: Any) -> None:
+    original(head, *args, **kwargs)
+    head.loss_cls = getattr(head, "loss_cls", None)
+
+
+class _SplitByImage(Overlay):
+    """A batch of maps in which `[[image]]` is a view."""
+
+    def __getitem__(self, images: list[int]) -> Any:
+        (image,) = images
+        return self.parts[image]
+
+
+_SOLOV2_HEAD = "mmdet.models.dense_heads.solov2_head:SOLOV2Head"
+_NO_COPIES = "On the CPU, the loss no longer copies an image's mask features, and a batch's gradient, at every level."
+
+
+@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss", MMCV_1, _NO_COPIES)
+@wraps("solov2-loss", f"{_SOLOV2_HEAD}.loss_by_feat", MMCV_2, _NO_COPIES)
+def split_features_once(original: Original, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    features = call.arguments["mask_feats"]
+    if features.device.type == "cpu" and "mmcompat_tuning" in vars(args[0]):
+        call.arguments["mask_feats"] = _SplitByImage(features, parts=features.split(1))
+    return original(*call.args, **call.kwargs)
+
+
+@wraps(
+    "inference-device",
+    f"{_INFERENCE}:init_detector",
+    ANY_VERSION,
+    "The default device is the CPU where there is no GPU.",
+)
+def init_on_any_device(original: Original, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    if call.arguments["device"] == "cuda:0" and installed_engine().on_cpu():
+        call.arguments["device"] = "cpu"
+    return original(*call.args, **call.kwargs)
+
+
+@replaces(
+    "inference-roi-pool", f"{_INFERENCE}:RoIPool", ANY_VERSION, "RoIPool is no longer refused on the CPU.", local=True
+)
+def refuse_no_layer(layer_class: Any) -> tuple[()]:
+    return ()  # nothing is an instance of it

@@ -1,0 +1,1 @@
+"""Where each line's configs keep things."""

@@ -1,0 +1,86 @@
+"""The `ConfigDialect` of mmcv 1.x."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from mmcompat.interfaces import Config, ConfigDict, Data, Duration, Schedule
+from mmcompat.recipes import editing
+
+
+def dataset_of(config: Config, split: str) -> Any:
+    return config.get("data", {}).get(split)
+
+
+def saving(config: Config) -> ConfigDict:
+    return config.get("checkpoint_config") or {}
+
+
+def point_at(config: ConfigDict, data: Data) -> None:
+    for name in ("train", "val", "test"):
+        split = getattr(data, name)
+        for dataset in editing.leaf_datasets(dataset_of(config, name)):
+            dataset.update(classes=data.classes, ann_file=split.annotations, img_prefix=os.path.join(split.images, ""))
+            if dataset.get("seg_prefix"):
+                dataset["seg_prefix"] = split.maps and os.path.join(split.maps, "")
+
+
+def set_loaders(config: ConfigDict, batch_size: int, workers: int) -> None:
+    for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
+        config["data"].pop(key, None)
+    config["data"].update(samples_per_gpu=batch_size, workers_per_gpu=workers, persistent_workers=workers > 0)
+
+
+def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None:
+    config.update(optimizer=optimizer, optimizer_config=dict(grad_clip=dict(max_norm=clip_norm)))
+
+
+def set_schedule(config: ConfigDict, schedule: Schedule) -> None:
+    config["runner"] = dict(type="EpochBasedRunner", max_epochs=schedule.epochs)
+    if "total_epochs" in config:
+        config["total_epochs"] = schedule.epochs
+    warmup = dict(warmup="linear", warmup_iters=schedule.warmup_iterations, warmup_ratio=0.01)
+    config["lr_config"] = dict(policy="CosineAnnealing", by_epoch=False, min_lr_ratio=0.01, **warmup)
+    config.setdefault("evaluation", {}).pop("dynamic_intervals", None)
+    config["evaluation"]["interval"] = schedule.evaluate_every
+    config["checkpoint_config"] = dict(interval=schedule.evaluate_every, max_keep_ckpts=2)
+    config["log_config"]["interval"] = schedule.log_every
+
+
+def set_metrics(config: ConfigDict, metrics: list[str]) -> None:
+    config["evaluation"]["metric"] = metrics
+
+
+def seed_flags(seed: int) -> list[str]:
+    return ["--seed", str(seed)]
+
+
+def result_file_flags(prefix: str) -> list[str]:
+    return ["--eval-options", f"jsonfile_prefix={prefix}"]
+
+
+def default_test_flags(config: Config, given: list[str]) -> list[str]:
+    """This line's `tools/test.py` refuses to start without being told what to do. Default to the config's metric."""
+    if {"--eval", "--format-only", "--out"} & {flag.partition("=")[0] for flag in given}:
+        return []
+    metric = config.get("evaluation", {}).get("metric", "bbox")
+    return ["--eval", *([metric] if isinstance(metric, str) else metric)]
+
+
+def duration(config: Config) -> Duration:
+    runner = config.get("runner") or dict(max_epochs=config.get("total_epochs"))
+    intervals = [(config.get(key) or {}).get("interval", 1) for key in ("evaluation", "checkpoint_config")]
+    return Duration(runner.get("max_epochs") or runner["max_iters"], bool(runner.get("max_epochs")), *intervals)
+
+
+def resume_flags() -> list[str]:
+    return ["--auto-resume"]
+
+
+def write_only_to_work_dir(config: ConfigDict) -> None:
+    """And start afresh. `set_schedule` replaces the checkpoints' own folder."""
+    config.update(resume_from=None, auto_resume=False)
+    config["log_config"]["hooks"] = [dict(type="TextLoggerHook")]
+    for key in ("out_dir", "jsonfile_prefix", "start"):
+        config.setdefault("evaluation", {}).pop(key, None)

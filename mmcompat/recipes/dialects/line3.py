@@ -1,0 +1,98 @@
+"""The `ConfigDialect` of mmengine."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from mmcompat.interfaces import Config, ConfigDict, Data, Duration, Schedule
+from mmcompat.recipes import editing
+
+
+def dataset_of(config: Config, split: str) -> Any:
+    return (config.get(f"{split}_dataloader") or {}).get("dataset")
+
+
+def saving(config: Config) -> ConfigDict:
+    return (config.get("default_hooks") or {}).get("checkpoint") or {}
+
+
+def point_at(config: ConfigDict, data: Data) -> None:
+    for name in ("train", "val", "test"):
+        split = getattr(data, name)
+        for dataset in editing.leaf_datasets(dataset_of(config, name) or []):
+            prefix = dict(img=os.path.join(split.images, ""))
+            if "seg" in dataset.get("data_prefix", {}):
+                prefix["seg"] = os.path.join(split.maps, "") if split.maps else ""
+            dataset.update(metainfo=dict(classes=data.classes), data_root="", ann_file=split.annotations)
+            dataset["data_prefix"] = prefix
+        for metric in editing.dicts_in(config.get(f"{name}_evaluator")):
+            if "ann_file" in metric:
+                metric["ann_file"] = split.annotations
+            if "seg_prefix" in metric:
+                metric["seg_prefix"] = split.maps
+
+
+def set_loaders(config: ConfigDict, batch_size: int, workers: int) -> None:
+    config["train_dataloader"]["batch_size"] = batch_size
+    for split in ("train", "val", "test"):
+        if config.get(f"{split}_dataloader"):
+            config[f"{split}_dataloader"].update(num_workers=workers, persistent_workers=workers > 0)
+
+
+def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None:
+    config["optim_wrapper"] = dict(type="OptimWrapper", optimizer=optimizer, clip_grad=dict(max_norm=clip_norm))
+
+
+def set_schedule(config: ConfigDict, schedule: Schedule) -> None:
+    config["train_cfg"] = dict(
+        type="EpochBasedTrainLoop", max_epochs=schedule.epochs, val_interval=schedule.evaluate_every
+    )
+    config["param_scheduler"] = [
+        dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=max(2, schedule.warmup_iterations)),
+        dict(type="CosineAnnealingLR", eta_min_ratio=0.01, end=schedule.epochs, convert_to_iter_based=True),
+    ]
+    if config["train_dataloader"].get("sampler", {}).get("type") == "InfiniteSampler":
+        config["train_dataloader"]["sampler"] = dict(type="DefaultSampler", shuffle=True)
+    config.setdefault("log_processor", {})["by_epoch"] = True
+    config["default_hooks"]["checkpoint"].update(by_epoch=True, interval=schedule.evaluate_every, max_keep_ckpts=2)
+    config["default_hooks"]["logger"]["interval"] = schedule.log_every
+
+
+def set_metrics(config: ConfigDict, metrics: list[str]) -> None:
+    for split in ("val", "test"):
+        config[f"{split}_evaluator"]["metric"] = metrics
+
+
+def seed_flags(seed: int) -> list[str]:
+    return ["--cfg-options", f"randomness.seed={seed}"]
+
+
+def result_file_flags(prefix: str) -> list[str]:
+    return ["--cfg-options", f"test_evaluator.outfile_prefix={prefix}"]
+
+
+def default_test_flags(config: Config, given: list[str]) -> list[str]:
+    return []
+
+
+def duration(config: Config) -> Duration:
+    loop, checkpoint = config["train_cfg"], config["default_hooks"].get("checkpoint") or {}
+    length = loop.get("max_epochs") or loop["max_iters"]
+    return Duration(length, bool(loop.get("max_epochs")), loop.get("val_interval", 1), checkpoint.get("interval", 1))
+
+
+def resume_flags() -> list[str]:
+    return ["--resume"]
+
+
+def write_only_to_work_dir(config: ConfigDict) -> None:
+    """And start afresh."""
+    if config.get("resume"):
+        config.update(resume=False, load_from=None)
+    config["default_hooks"]["checkpoint"] = dict(type="CheckpointHook")
+    if config.get("visualizer"):
+        config["visualizer"]["vis_backends"] = [dict(type="LocalVisBackend")]
+    for metric in editing.dicts_in(config.get("val_evaluator")):
+        if metric.get("outfile_prefix"):
+            metric.update(outfile_prefix=None, format_only=False)

@@ -1,0 +1,76 @@
+"""A config for a user's data, over one of mmdet's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmcompat.data.table import Table
+from mmcompat.errors import UserError
+from mmcompat.interfaces import Data, Library
+from mmcompat.recipes import editing, sizing
+from mmcompat.recipes.drafts import ConfigDraft
+from mmcompat.recipes.model import semantic_head
+
+_SPLITS = ("train", "val", "test")
+_HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1k" for depth in (18, 50)}
+
+
+def draft_for(
+    library: Library,
+    model: str,
+    data: Data,
+    table: Table,
+    ranks: int,
+    batch_size: int,
+    epochs: int | None,
+    weights: str | None,
+) -> ConfigDraft:
+    """`table` is the training file's."""
+    dialect = library.dialect
+    draft = ConfigDraft(library, library.presets.get(model, model))
+    config = draft.settings
+    datasets = [dialect.dataset_of(config, split) for split in _SPLITS]
+    kinds = {leaf.get("type") for dataset in datasets for leaf in editing.leaf_datasets(dataset or [])}
+    if "model" not in config or not all(datasets) or kinds != {"CocoDataset"}:
+        raise UserError(f"{model} is not a config for COCO-format data: its datasets are {sorted(map(str, kinds))}.")
+    dialect.point_at(config, data)
+    editing.set_num_classes(config["model"], len(data.classes))
+    if semantic_head(config["model"]):
+        _drop_semantic_branch(config["model"], datasets)
+    for node in editing.dicts_in(datasets):
+        node.update({"times": 1} if "times" in node else {})
+
+    stock_sides = editing.sides(datasets[1])
+    if stock_sides and "SSD" not in repr(config["model"]):  # its anchors are made for one size
+        factor = sizing.image_factor(table, stock_sides)
+        editing.scale_images(editing.sized_parts(config, datasets), factor)
+    if config["model"].get("type") == "SOLOv2":
+        head = config["model"]["mask_head"]
+        head["num_grids"] = sizing.grids(table, head["num_grids"])
+    stock_weights = (config["model"].get("backbone", {}).get("init_cfg") or {}).get("checkpoint")
+    weights = weights or _HUB_RESNETS.get(stock_weights or "")
+    if weights:
+        editing.set_backbone_weights(config["model"], None if weights == "none" else weights)
+
+    images = len(table.images)
+    dialect.set_loaders(config, batch_size, workers=1)
+    optimizer = dict(type="AdamW", lr=sizing.learning_rate(ranks * batch_size), weight_decay=0.05)
+    dialect.set_optimizer(config, optimizer, clip_norm=10)
+    former, schedule = dialect.duration(config), sizing.schedule(images, ranks * batch_size, epochs)
+    dialect.set_schedule(config, schedule)
+    if former.in_epochs:
+        editing.scale_epochs(config.get("custom_hooks"), former.length, schedule.epochs)
+    if config["model"].get("type") in ("SOLO", "SOLOv2"):  # they predict no boxes
+        dialect.set_metrics(config, ["segm"])
+    return draft
+
+
+def _drop_semantic_branch(model: Any, datasets: list[Any]) -> None:
+    """An export has instances only. mmdet ships HTC without this branch too."""
+    model["roi_head"].update(semantic_head=None, semantic_roi_extractor=None)
+    for dataset in editing.leaf_datasets(datasets):
+        dataset["pipeline"] = [step for step in dataset["pipeline"] if step["type"] != "SegRescale"]
+        for step in dataset["pipeline"]:
+            step.pop("with_seg", None)
+            if "gt_semantic_seg" in step.get("keys", ()):
+                step["keys"].remove("gt_semantic_seg")

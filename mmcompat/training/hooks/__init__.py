@@ -1,0 +1,20 @@
+"""A run's hooks, in the order in which each point calls them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mmcompat.training.hooks.base import Hook
+from mmcompat.training.hooks.progress import Progress
+from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY, Rehearsal
+from mmcompat.training.hooks.replacements import Replacements
+from mmcompat.training.hooks.statistics import SharedStatistics
+from mmcompat.training.hooks.stopping import Stopping
+
+if TYPE_CHECKING:
+    from mmcompat.training.run import Run
+
+
+def hooks_for(run: Run) -> list[Hook]:
+    hooks: list[Hook] = [Progress(run), SharedStatistics(run), Replacements(run), Stopping(run)]
+    return [*hooks, Rehearsal(run)] if REHEARSAL_KEY in run.config else hooks
