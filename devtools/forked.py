@@ -15,6 +15,7 @@ from typing import Any, Callable, Mapping, Sequence
 
 import psutil
 
+import mmcompat
 from mmcompat.patching import is_disabled
 
 _server = multiprocessing.get_context("forkserver")
@@ -70,6 +71,11 @@ def run_script(
                 kill_tree(process.pid or 0)
             process.join()
         return Outcome(statuses, Path(scratch, "output").read_text(errors="replace"))
+
+
+def run_command(arguments: Sequence[Any], timeout: float = 300) -> Outcome:
+    """`mmcompat ...`, past the start of an interpreter."""
+    return run_script(Path(mmcompat.__file__).with_name("__main__.py"), arguments, [{}], timeout)
 
 
 def kill_tree(pid: int) -> None:

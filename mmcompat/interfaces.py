@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, Mapping, NamedTuple, Protocol, Sequence
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import nn
     from torch.utils.data import DataLoader
 
@@ -31,6 +32,7 @@ class RunnerView(Protocol):
     iteration: int  # from 0
     epoch: int
     max_iterations: int
+    max_epochs: int
     work_dir: str
     model: nn.Module  # in its DDP wrapper, if any
 
@@ -41,6 +43,8 @@ class RunnerView(Protocol):
     def scales_loss(self) -> bool: ...
 
     def accumulates_gradients(self) -> bool: ...
+
+    def jump_to(self, epoch: int, iteration: int) -> None: ...
 
     def limits_checkpoints(self) -> bool:
         """Whether `max_keep_ckpts` is set."""
@@ -70,6 +74,15 @@ class Library(Protocol):
     def view(self, dataset: Any) -> DatasetView: ...
 
     def splits(self, config: Config) -> list[SplitPlan]: ...
+
+    def picture_in(self, sample: object) -> Picture | None:
+        """Of a sample at any point of its pipeline, or of a batch's first. None where it has no image to read."""
+
+    def with_objects(self, raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
+        """A pipeline's input with these in place of its own annotations."""
+
+    def try_job(self, config: Config, trial: Trial) -> None:
+        """Runs the library's own tool. Only for a process that is thrown away, since it changes upstream at will."""
 
 
 class DatasetView(Protocol):
@@ -109,6 +122,11 @@ class ConfigDialect(Protocol):
         """The checkpoint hook's options."""
 
     def duration(self, config: Config) -> Duration: ...
+
+    def rate_changes(self, config: Config) -> list[RateChange]: ...
+
+    def known_keys(self) -> Sequence[str]:
+        """At a config's top level."""
 
     def point_at(self, config: ConfigDict, data: Data) -> None: ...
 
@@ -162,6 +180,7 @@ class Instance(NamedTuple):
     box: Sequence[float]  # two corners, or whatever the dataset's own convention is
     label: int
     is_ignored: bool
+    mask: object = None  # polygons or RLE
 
 
 @dataclasses.dataclass
@@ -174,6 +193,9 @@ class SplitPlan:
     is_scored: bool = True
     scores_masks: bool = False
     metric_files: Sequence[str] = ()
+    metrics: Sequence[str] = ()  # where the command line names them
+    drops_last: bool = False
+    is_endless: bool = False  # its sampler
 
 
 @dataclasses.dataclass(frozen=True)
@@ -209,3 +231,46 @@ class Duration:
     in_epochs: bool
     evaluate_every: int
     save_every: int
+    first_evaluation: int | None = None  # where that is not after `evaluate_every`
+
+
+class RateChange(NamedTuple):
+    key: str
+    kind: str  # 'warm-up' ends, a 'step' is taken, or a 'decay' ends
+    at: int
+    in_epochs: bool
+
+
+@dataclasses.dataclass
+class Picture:
+    """What a sample shows and says. Coordinates are the image's."""
+
+    image: np.ndarray  # height, width, channels
+    boxes: np.ndarray | None = None  # two corners each
+    labels: np.ndarray | None = None
+    masks: Callable[[], np.ndarray] | None = None
+    mask_size: tuple[int, int] | None = None
+    map: np.ndarray | None = None
+    # What a model takes to have happened to the file's pixels, and undoes in its predictions. None if unknown.
+    scale_and_shift: np.ndarray | None = None
+
+
+@dataclasses.dataclass
+class Trial:
+    """A job in miniature: what it is to do, and what came of it."""
+
+    training: bool
+    folder: str  # for all that it writes
+    epochs: Sequence[int] = ()  # in which hooks may switch something
+    images_a_step: int = 1
+    loads_weights: bool = False  # local ones
+    with_augmentation: bool = False  # the config's test-time augmentation, which its tool takes by a flag
+    evaluates: bool = True
+    metrics: Sequence[str] = ()  # in place of the config's
+    excerpts: dict[str, ConfigDict] = dataclasses.field(default_factory=dict)  # of COCO files, by their real paths
+    known_bad: set[str] = dataclasses.field(default_factory=set)
+    stage: str = "starting"
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)  # of the labels as predictions
+    is_score_exact: bool = False  # whether the metric saw only what it was given
+    objects: int = 0
+    labels_were_moved: bool = False  # by the pipeline, which matters to a metric that takes them from there

@@ -82,6 +82,11 @@ class Settings:
     )
     tuning: bool = _choice(True, False, meaning="Whether models on the CPU get the faster layout and convolutions.")
     validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")
+    trial: bool = _choice(
+        True,
+        False,
+        meaning="Whether that check also follows labels through the pipelines, and tries the job in miniature.",
+    )
     ignore: Sequence[str] = _setting([], "a list of finding codes", _codes, "Findings that are left out.")
     on_bad_sample: str = _choice(
         "stop", "skip", meaning="What training does with a sample that cannot be loaded. Evaluation never skips."

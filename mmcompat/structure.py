@@ -9,11 +9,13 @@ _MODEL_WRAPPERS = ("DataParallel", "DistributedDataParallel", "BaseTTAModel")
 
 def leaves(dataset: Any) -> list[Any]:
     """The datasets inside Concat, Repeat, ClassBalanced, MultiImageMix and any wrapper that is built like them."""
+    return [leaf for child in children(dataset) for leaf in leaves(child)] or [dataset]
+
+
+def children(dataset: Any) -> list[Any]:
     own = getattr(dataset, "__dict__", {})
     inner = own.get("datasets") or [own.get("dataset")]
-    if isinstance(inner, (list, tuple)) and all(_is_dataset(child) for child in inner):
-        return [leaf for child in inner for leaf in leaves(child)]
-    return [dataset]
+    return list(inner) if isinstance(inner, (list, tuple)) and all(map(_is_dataset, inner)) else []
 
 
 def _is_dataset(value: object) -> bool:

@@ -23,6 +23,7 @@ class Case:
             _bases[model] = stock(model, self.data).settings
         self.settings = plain(_bases[model])
         dialect.point_at(self.settings, self.data)
+        self.settings["mmcompat_cfg"] = dict(trial=False)  # test_trial.py switches it on
         self.encode = lambda coco: json.dumps(coco).encode()
         self.written = {}
 

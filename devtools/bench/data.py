@@ -44,7 +44,7 @@ def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
     stock, ours = zip(*[(under(mmcompat.undo), under(mmcompat.apply)) for _ in range(2 * rounds)])
     yield Row("Building and loading 100 images with masks and maps", stock, ours)
     with contextlib.redirect_stderr(io.StringIO()):
-        (warm,) = alternately(rounds, lambda: validate_run(LIBRARY, plans[:2], config.model, JobData()))
+        (warm,) = alternately(rounds, lambda: validate_run(LIBRARY, config, plans[:2], JobData()))
     (importing,) = alternately(
         1, lambda: subprocess.run([sys.executable, "-c", "import mmdet.apis"], capture_output=True)
     )

@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="configs at a time")
     parser.add_argument("--stock", action="store_true", help="without mmcompat")
     parser.add_argument("--compare-only", action="store_true", help="without the run on two ranks")
+    parser.add_argument("--check", action="store_true", help="only `mmcompat check`, at each config's own size")
     parser.add_argument("--table", action="store_true", help="print the table of docs/zoo.md, and run nothing")
     args = parser.parse_args()
     if args.table:
@@ -66,10 +67,17 @@ def main() -> None:
         return
     warnings.simplefilter("ignore")
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
-    folder = _RESULTS / (Path(sys.prefix).name + "-stock" * args.stock + "-compared" * args.compare_only)
+    kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
+    folder = _RESULTS / (Path(sys.prefix).name + kind)
     store = folder.with_name(f"{folder.name}.json")
     results = json.loads(store.read_text()) if store.exists() else {}
-    data = draw_dataset(folder / "data", train_images=8, val_images=3, side=shrinking.SIDE)
+    images, side = (96, 480) if args.check else (8, shrinking.SIDE)
+    data = draw_dataset(folder / "data", train_images=images, val_images=3, side=side)
+
+    def result_of(name: str) -> str:
+        if args.check:
+            return trial.check(name, data, folder / name[:-3])
+        return trial.run(name, data, folder / name[:-3], args.stock, not args.compare_only)
 
     def is_due(name: str) -> bool:
         return (
@@ -79,10 +87,7 @@ def main() -> None:
     chosen = [name for name in families.configs() if re.search(args.pattern, name)]
     due = list(filter(is_due, chosen))
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
-        for name, result in zip(
-            due,
-            pool.map(lambda name: trial.run(name, data, folder / name[:-3], args.stock, not args.compare_only), due),
-        ):
+        for name, result in zip(due, pool.map(result_of, due)):
             results[name] = result
             store.write_text(json.dumps(results, indent=1, sort_keys=True))
             print(f"{name:80} {result}", flush=True)

@@ -97,7 +97,9 @@ def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Resul
     loss.backward()
     gradient = [(p.new_zeros(p.shape) if p.grad is None else p.grad).flatten() for p in model.parameters()]
     return Results(
-        {name: float(value) for name, value in terms.items() if "loss" in name}, torch.cat(gradient), outputs
+        {name: float(torch.as_tensor(value).detach()) for name, value in terms.items() if "loss" in name},
+        torch.cat(gradient),
+        outputs,
     )
 
 
@@ -198,7 +200,8 @@ def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -
 if __name__ == "__main__":
     torch.set_num_threads(1)
     if LINE == 3:
-        from mmengine import init_default_scope
+        from mmengine import MessageHub, init_default_scope
 
         init_default_scope("mmdet")
+        MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0))  # as a runner does
     Path(sys.argv[2], "agreement.json").write_text(json.dumps(compare(read_config(sys.argv[1]), Path(sys.argv[2]))))

@@ -18,7 +18,8 @@ class NoData(Exception):
     pass
 
 
-def shrink(config: Any, data: Data, side: int = SIDE) -> None:
+def point_at(config: Any, data: Data) -> None:
+    """Only what a user has to change: the data and the number of classes."""
     model = config["model"]
     datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     dialect.point_at(config, data)
@@ -26,7 +27,16 @@ def shrink(config: Any, data: Data, side: int = SIDE) -> None:
     for name, node in zip(("train", "val", "test"), datasets):
         for dataset in editing.leaf_datasets(node or []):
             _in_its_own_format(config, dataset, getattr(data, name), data.classes)
+    if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
+        teacher = draft_over(model["teacher_config"].replace("configs/", "")).settings["model"]
+        editing.set_num_classes(teacher, len(data.classes))
+        editing.set_backbone_weights(teacher, None)
+        model["teacher_config"] = dict(model=teacher)
 
+
+def shrink(config: Any, data: Data, side: int = SIDE) -> None:
+    point_at(config, data)
+    model, datasets = config["model"], [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     if "SSD" not in repr(model):  # its anchors are made for one size
         factor = side / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
         editing.scale_images(editing.sized_parts(config, datasets), factor, side)
@@ -46,11 +56,6 @@ def shrink(config: Any, data: Data, side: int = SIDE) -> None:
             node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
     if model.get("type") == "DINO":  # its queries are picked from the image's pixels
         model["num_queries"] = 100
-    if isinstance(model.get("teacher_config"), str):  # named relative to mmdet's repository
-        teacher = draft_over(model["teacher_config"].replace("configs/", "")).settings["model"]
-        editing.set_num_classes(teacher, len(data.classes))
-        editing.set_backbone_weights(teacher, None)
-        model["teacher_config"] = dict(model=teacher)
     sampler = config.get("train_dataloader", {}).get("sampler", {})
     dialect.set_loaders(config, batch_size=2, workers=0)
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations

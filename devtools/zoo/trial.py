@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import threading
+import time
 from pathlib import Path
 
 from devtools import forked
@@ -27,8 +28,8 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
         if missing:
             return f"needs {', '.join(missing)}"
         try:
-            # An hourglass would train BatchNorm on maps of one pixel.
-            is_large = is_large or "Hourglass" in repr(draft.settings["model"])
+            # These would train BatchNorm on maps of one pixel, where rounding decides the gradient.
+            is_large = is_large or bool(re.search("Hourglass|RetinaSepBNHead", repr(draft.settings["model"])))
             shrinking.shrink(draft.settings, data, shrinking.LARGE_SIDE if is_large else shrinking.SIDE)
         except shrinking.NoData as error:
             return f"not run: {error}"
@@ -41,6 +42,27 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
         return (trains and result.startswith(WORKS) and _training_fault(config, folder)) or result
     finally:
         (folder / "weights.pth").unlink(missing_ok=True)
+
+
+def check(name: str, data: Data, folder: Path) -> str:
+    """`mmcompat check` on the config at its own size. On clean data, any warning is a false alarm."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _reading_configs:
+        draft = draft_over(name)
+        if missing := families.missing_packages(draft.settings):
+            return f"needs {', '.join(missing)}"
+        try:
+            shrinking.point_at(draft.settings, data)
+        except shrinking.NoData as error:
+            return f"not run: {error}"
+        config = draft.write(folder / "config.py", with_plugin=True)
+    started = time.monotonic()
+    outcome = forked.run_command(["check", config], timeout=1200)
+    (folder / "output.txt").write_text(outcome.output)
+    if outcome.ok and "0 errors, 0 warnings" in outcome.output:
+        return f"{WORKS}: {time.monotonic() - started:.0f} s"
+    findings = re.findall(r"^(?:warning|error) (\[\S+\]).*\n +(.*)", outcome.output, re.MULTILINE)
+    return "fails: " + "; ".join(" ".join(each)[:300] for each in findings) if findings else _cause(outcome)
 
 
 def _compare(config: Path, folder: Path) -> str:

@@ -33,7 +33,8 @@ def randomise(model: nn.Module, forward: Callable[[], object]) -> None:
                     # Small branches, as after training. Otherwise a deep network multiplies every rounding error.
                     tensor.data.uniform_(0.5, 1.5).mul_(0.3 if key == "weight" and name.endswith("bn3") else 1)
                 elif tensor.is_floating_point():
-                    tensor.data.normal_(0, 0.3)
+                    # Mostly active units, for the same reason.
+                    tensor.data.normal_(1 if key == "bias" else 0, 0.3)
         elif own.get("weight", torch.empty(0)).dim() > 1 and not isinstance(layer, nn.Embedding):
             for key in own.keys() & {"weight", "weight_diff", "bias"}:
                 own[key].data.normal_(

@@ -1,4 +1,4 @@
-"""Check a config's data, or a COCO annotation file, without training.
+"""Check a config's data, weights and job, or annotations alone, without training.
 
 Exits 0 when it is fit to use, 1 when errors were found, and 2 on misuse.
 """

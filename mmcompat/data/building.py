@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import dataclasses
 import logging
-from typing import Callable, Iterable, NamedTuple, Sequence
+import os
+from typing import Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from mmcompat import settings
 from mmcompat.data.classes import choose_classes
@@ -16,9 +18,10 @@ from mmcompat.data.loading.label_maps import MapReader
 from mmcompat.data.loading.resampling import ATTEMPTS, Resampler
 from mmcompat.data.numbering import order_of_labels
 from mmcompat.data.paths import Folder, map_name
+from mmcompat.data.repairs import from_content
 from mmcompat.data.table import Table, Unreadable
 from mmcompat.findings import Entry, Severity, group
-from mmcompat.interfaces import DatasetView, Layout
+from mmcompat.interfaces import ConfigDict, DatasetView, Layout
 from mmcompat.log import say_once
 from mmcompat.scopes import holding
 from mmcompat.structure import is_a, steps
@@ -38,6 +41,7 @@ class JobData:
     validated_sources: set[str] = dataclasses.field(default_factory=set)
     # Validation sets this to get each dataset's table, by the dataset's id, and to report on it itself.
     tables: dict[int, Table] | None = None
+    excerpts: Mapping[str, ConfigDict] | None = None  # for a trial, in place of COCO files
     after_build: Callable[[DatasetView], None] | None = None
 
 
@@ -95,9 +99,9 @@ def build_dataset(view: DatasetView, loads_masks: bool, initialise: Callable[[Se
 def read_coco(build: DatasetBuild, path: str) -> Table:
     """A metric has no view, and learns its classes later."""
     if build.view is None:
-        return coco.read(path)
+        return _read(path, None)
     layout = build.view.layout()
-    table = coco.read(path, layout.image_folder if layout.on_disk else None)
+    table = _read(path, layout.image_folder if layout.on_disk else None)
     if is_parsed_upstream(build.view.dataset):
         hide_faults_from_parser(table, layout.training and build.trains_masks)
     table.source = table.source if layout.on_disk else layout.source
@@ -107,6 +111,13 @@ def read_coco(build: DatasetBuild, path: str) -> Table:
         declared = table.content["annotations"][place]["file_name"] if table.panoptic else None
         image[MAP_KEY] = (declared and maps.find(declared)) or map_name(maps, image["file_name"], layout.map_suffix)
     return table
+
+
+def _read(path: str, image_folder: str | None) -> Table:
+    excerpts = (job_data.get() or JobData()).excerpts
+    if excerpts and os.path.realpath(path) in excerpts:
+        return from_content(path, copy.deepcopy(excerpts[os.path.realpath(path)]), image_folder)
+    return coco.read(path, image_folder)
 
 
 def own_label_order(view: DatasetView, table: Table | None) -> list[str] | None:

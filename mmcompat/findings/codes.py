@@ -58,11 +58,74 @@ CODES = {
         "a split has nothing to train on or to score", "Check the annotation file, the class names and the filters."
     ),
     "metric-mismatch": _error(
-        "the evaluator's annotation file lacks images of its dataset", "Give both the same `ann_file`."
+        "the evaluator's annotation file does not list the images of its dataset", "Give both the same `ann_file`."
     ),
     "dataset-unbuildable": _error("the dataset cannot be built", "Correct the dataset's part of the config."),
     "not-checked": _warning("a part of the job could not be checked", "Look at it by other means."),
+    # The config by itself
+    "classes-string": _error("`classes` is one string", "A tuple of one name needs its comma: classes=('name',)."),
+    "classes-misplaced": _error(
+        "class names stand where nothing reads them",
+        "Put `classes=...` (2.x), or `metainfo=dict(classes=...)` in lower case (3.x), on the innermost dataset.",
+    ),
+    "files-listed": _error(
+        "`ann_file` is a list, which mmdet 3.x does not take",
+        "Give each file a dataset of its own, in dict(type='ConcatDataset', datasets=[...]).",
+    ),
+    "splits-differ": _error(
+        "training and evaluation prepare pixels differently",
+        "Give every pipeline the same normalisation and channel order.",
+    ),
+    "setting-unused": _warning("a setting has no effect", "Correct its name or its place, or remove it."),
+    "pipeline-unused": _warning(
+        "a pipeline is not the one that its dataset uses",
+        "A variable changes nothing by itself. Assign it too, as in dataset=dict(pipeline=...).",
+    ),
+    "schedule-misfit": _warning("the schedule does not fit the length of the run", "Change them together."),
+    "no-steps": _error(
+        "training would take no step, or never finish an epoch", "Correct the loader or the run's length."
+    ),
+    # What the job does with its data
+    "labels-left-behind": _error(
+        "a transform leaves labels away from their objects",
+        "Load annotations before any resize, crop or flip. A transform has to move all labels with the pixels.",
+    ),
+    "predictions-misplaced": _error(
+        "an evaluation's pipeline moves the image in a way that the model does not undo",
+        "Keep one resize, and padding at the bottom and right. Remove flips, crops and other augmentation.",
+    ),
+    "objects-lost": _error("the pipeline drops every object", "Loosen or remove that transform."),
+    "label-range": _error(
+        "labels are outside the range of the classes", "Labels count from 0, and have no background."
+    ),
+    "box-convention": _error("a dataset's boxes are not two corners", "Yield [x1, y1, x2, y2], in the image's pixels."),
+    "image-channels": _error(
+        "images have other channels than the model takes",
+        "Leave LoadImageFromFile's color_type at 'color', or make the backbone's in_channels and the mean match.",
+    ),
+    "image-dark": _error(
+        "images reach the model nearly black",
+        "Scale 10- and 12-bit data to the whole range of its file, or save 8 bits. Normalise once only.",
+    ),
+    "image-depth": _error(
+        "images hold 32-bit or float pixels, which the loader does not decode as colour",
+        "Save them with 8 or 16 bits, or load them with color_type='unchanged'.",
+    ),
+    "job-fails": _error("the job would end with an exception", "Correct the part of the config that is named."),
+    "imperfect-score": _warning(
+        "the labels, given as predictions, do not get a perfect score (an error below a half)",
+        "The metric has to see the dataset's own annotations, in the pixels of the image files.",
+    ),
+    "too-many-objects": _warning(
+        "images have more objects than can be predicted or scored", "Raise max_per_img, or cut them into tiles."
+    ),
+    "duplicates": _warning("objects are labelled twice", "Remove the repeated annotations."),
+    "category-ids-invented": _warning(
+        "result files would get made-up category ids, since the file lacks those categories",
+        "Copy the training file's `categories` into it.",
+    ),
     # Annotation files
+    "captions-file": _error("the file holds captions, not objects", "Use the `instances_` file beside it."),
     "annotations-unreadable": _error(
         "an annotation file cannot be read", "Check the path, or export the file again as UTF-8."
     ),

@@ -117,8 +117,8 @@ def _install(patch: Patch) -> None:
         original = _inherited(owner, attribute, original)
     replacement = patch.change(original)
     if isinstance(owner, ModuleType) and not patch.local:
-        _rebind(original, replacement)
-        _undo_steps.append(lambda: _rebind(replacement, original))
+        rebind(original, replacement)
+        _undo_steps.append(lambda: rebind(replacement, original))
     else:
         inherited = attribute not in vars(owner)
         setattr(owner, attribute, replacement)
@@ -136,7 +136,7 @@ def _inherited(owner: type, name: str, found: Callable[..., Any]) -> Callable[..
     return inherited
 
 
-def _rebind(old: object, new: object) -> None:
+def rebind(old: object, new: object) -> None:
     """Reach every name that `from x import y` has bound, `__main__`'s too."""
     for module_name, module in list(sys.modules.items()):
         if not module_name.startswith(_NEVER_HOLDERS) and issubclass(type(module), ModuleType):

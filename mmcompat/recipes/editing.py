@@ -19,12 +19,18 @@ def plain(node: Any) -> Any:
 
 
 def dicts_in(node: Any) -> Iterator[Any]:
+    return (each for _, each in dicts_by_key(node))
+
+
+def dicts_by_key(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Outermost first, each with its place, such as 'model.roi_head.bbox_head[0]'."""
     if isinstance(node, Mapping):
-        yield node
-        node = list(node.values())
-    if isinstance(node, (list, tuple)):
-        for child in node:
-            yield from dicts_in(child)
+        yield key, node
+        for name, child in node.items():
+            yield from dicts_by_key(child, f"{key}.{name}".lstrip("."))
+    elif isinstance(node, (list, tuple)):
+        for index, child in enumerate(node):
+            yield from dicts_by_key(child, f"{key}[{index}]")
 
 
 def leaf_datasets(node: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from mmcompat.distributed import group, job
 from mmcompat.distributed.gradients import reaching_all
 from mmcompat.errors import UserError
 from mmcompat.training.run import Run
+from mmcompat.validation.trial import current_trial
 
 Losses = Dict[str, Any]  # a tensor, or a list of them, for each term
 
@@ -23,7 +24,7 @@ def guarded(
 ) -> tuple[Tensor, Losses]:
     """During a training step. `parse` is upstream's, which gives the sum and what is logged."""
     assert run.stepping is not None
-    if not run.stepping.scales_loss():
+    if not run.stepping.scales_loss() and current_trial.get() is None:  # whose weights are random
         _require_finite(losses, run.stepping.iteration, run.batch)
     loss, logged = parse(losses)
     if isinstance(run.stepping.model, DistributedDataParallel) and not run.stepping.model.find_unused_parameters:

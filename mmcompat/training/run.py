@@ -90,7 +90,7 @@ class Run:
     def prepare(self, plans: Callable[[], Sequence[SplitPlan]]) -> None:
         """Collective. Checks the splits that it will use."""
         if self.settings.validate and self.library is not None:
-            validate_run(self.library, plans(), self.config.get("model"), self.data)
+            validate_run(self.library, self.config, plans(), self.data)
         if self.settings.tuning and self.engine.on_cpu():
             keep_freed_memory()
 

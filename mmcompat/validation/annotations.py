@@ -11,7 +11,8 @@ from mmcompat.data.table import Row
 from mmcompat.data.values import brief, numbers
 from mmcompat.findings import Entry, Severity
 from mmcompat.validation import funnel
-from mmcompat.validation.inputs import CheckedDataset
+from mmcompat.validation.inputs import CheckedDataset, ModelFacts
+from mmcompat.validation.instances import check_counts, check_yielded
 from mmcompat.validation.report import Summary
 
 _SLACK = 2  # pixels by which tools round and overshoot
@@ -21,12 +22,13 @@ _LOW_OVERLAP = 0.3
 _MUCH_OF_A_FILE = 0.1
 
 
-def check_annotations(dataset: CheckedDataset) -> tuple[list[Entry], Summary]:
+def check_annotations(dataset: CheckedDataset, model: ModelFacts) -> tuple[list[Entry], Summary]:
     with without_garbage_collection():
         checks = _Checks(dataset)
         about_rows = [*checks.faults(), *checks.boxes(), *checks.masks(), *checks.keypoints(), *checks.emptiness()]
         if not dataset.certain:
             about_rows = [entry.at(min(entry.severity, Severity.WARNING)) for entry in about_rows]
+        about_rows += [*check_yielded(dataset, model), *check_counts(dataset, checks.fates[funnel.USED], model)]
         return [*dataset.table.whole_file_entries(), *about_rows], funnel.summarise(dataset, checks.fates)
 
 

@@ -9,21 +9,24 @@ from mmcompat.data.faults import may_skip
 from mmcompat.findings import Entry, Severity
 from mmcompat.validation.annotations import check_annotations
 from mmcompat.validation.classes import check_classes
+from mmcompat.validation.copies import Fingerprint
 from mmcompat.validation.files import WorkShare, check_files
 from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.report import Report
 
 
-def check_datasets(datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare) -> Report:
+def check_datasets(
+    datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare, trained: list[Fingerprint]
+) -> Report:
     """This rank's part. Collective, through `share.gather`."""
     report = Report()
     if share.place == 0:
         for dataset in datasets:
-            entries, summary = check_annotations(dataset)
+            entries, summary = check_annotations(dataset, model)
             report.entries += entries
             report.summaries.append(summary)
         report.entries += check_classes(datasets, report.summaries, model)
-    report.entries += check_files(datasets, model, share)
+    report.entries += check_files(datasets, model, share, trained)
     return report
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any, Mapping
 
 from mmcompat.data.building import is_parsed_upstream
@@ -33,7 +34,23 @@ def model_facts(config: Any) -> ModelFacts:
     if model_config.semantic_head(config):
         facts.semantic_classes = model_config.semantic_head(config).get("num_classes", 183)
     facts.trains_masks = any(node.get("mask_head") for node in nodes) and config.get("type") != "BoxInst"
+    preprocessor = _part(config, "data_preprocessor")
+    backbone = _part(config, "backbone")
+    deviations, channels = preprocessor.get("std") or [1], backbone.get("in_channels", 3)
+    facts.deviation = max(deviations) if all(isinstance(each, (int, float)) for each in deviations) else 1
+    # A backbone that does not say may be the user's own, and take anything.
+    is_told = "in_channels" in backbone or re.match(
+        "(DetectoRS_)?Res|CSP|Swin|Darknet|MobileNet|HRNet|RegNet|SSDVGG", str(backbone.get("type"))
+    )
+    facts.channels = channels if is_told and isinstance(channels, int) else None
+    testing = _part(config, "test_cfg")
+    limit = (_part(testing, "rcnn") or testing).get("max_per_img")
+    facts.most_objects = limit if isinstance(limit, int) else None
     return facts
+
+
+def _part(node: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return node[key] if isinstance(node.get(key), Mapping) else {}
 
 
 def describe(
@@ -77,6 +94,9 @@ def _describe(
         uses_keypoints=any(getattr(step, "with_keypoints", False) for step in pipeline),
         opens_images=image_loader is not None and layout.on_disk and view.reads_from_disk(image_loader),
         applies_exif=getattr(image_loader, "color_type", "") in ("color", "grayscale"),
+        keeps_channels=getattr(image_loader, "color_type", "") == "unchanged"
+        and all(type(step).__module__.startswith("mm") for step in pipeline),
+        loads_other_channels=not getattr(image_loader, "color_type", "color").startswith("color"),
         decodes_with_pillow=getattr(image_loader, "imdecode_backend", "") == "pillow",
         tolerates_unreadable=split == "train" and getattr(image_loader, "ignore_empty", False),
         map_reader=getattr(map_loader, "mmcompat_maps", None),

@@ -12,6 +12,7 @@ from mmcompat.findings import Entry, Severity
 from mmcompat.interfaces import Sample
 from mmcompat.text import first_few
 from mmcompat.validation import cache, inspection
+from mmcompat.validation.copies import Fingerprint, find_copies
 from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.inspection import FileFacts
 
@@ -30,11 +31,14 @@ class WorkShare:
     progress: Progress = lambda items, total: items
 
 
-def check_files(datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare) -> list[Entry]:
+def check_files(
+    datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare, trained: list[Fingerprint]
+) -> list[Entry]:
+    """This rank's training images are added to `trained`, with which evaluated ones are compared."""
     parts = [(dataset, dataset.samples[share.place :: share.size]) for dataset in datasets if dataset.opens_images]
     facts = _scan(parts, share)
     entries: list[Entry] = []
-    digests: dict[bool, dict[str, str]] = {True: {}, False: {}}  # by whether they are trained on
+    evaluated: list[Fingerprint] = []
     labels: set[int] = set()
     for dataset, samples in parts:
         annotated = {row["image_id"] for row in dataset.table.instances}
@@ -43,18 +47,18 @@ def check_files(datasets: Sequence[CheckedDataset], model: ModelFacts, share: Wo
             image = facts["image", sample.image]
             entries += _image_entries(dataset, sample, image, sample.id in annotated)
             if image.digest:
-                digests[dataset.split == "train"][image.digest] = sample.image
+                (trained if dataset.split == "train" else evaluated).append(
+                    Fingerprint(sample.image, image.digest, image.thumbnail)
+                )
+                entries += _pixel_entries(dataset, sample, image, model)
             found = facts.get(("map", sample.map or ""))
             if found and sample.map and (dataset.table.panoptic or dataset.map_reader):
                 entries += _map_entries(dataset, sample, found, model, segments.get(sample.id))
                 if dataset.split == "train" and not dataset.table.panoptic:
                     labels.update(map(dataset.map_label, found.values))
 
-    gathered = share.gather((digests[False], labels))
-    evaluated = {digest: path for of_rank, _ in gathered for digest, path in of_rank.items()}
-    for digest, path in digests[True].items():
-        if digest in evaluated:
-            entries.append(Entry("split-overlap", evaluated[digest], f"the same as {path}", image=path))
+    gathered = share.gather((evaluated, labels))
+    entries += find_copies(trained, list(dict.fromkeys(each for of_rank, _ in gathered for each in of_rank)))
     labels = labels.union(*(of_rank for _, of_rank in gathered))
     if model.semantic_classes and model.ignore_index in labels and len(labels) <= 2 and labels & {0, 255} == labels:
         source = next(dataset.table.source for dataset in datasets if dataset.split == "train")
@@ -126,6 +130,21 @@ def _image_entries(dataset: CheckedDataset, sample: Sample, facts: FileFacts, is
     else:
         note = "it is {} x {}, but {} declares {} x {}".format(*shown, dataset.table.source, *declared)
         yield entry("image-size", note, not dataset.certain or not (is_annotated or dataset.split == "train"))
+
+
+def _pixel_entries(dataset: CheckedDataset, sample: Sample, facts: FileFacts, model: ModelFacts) -> Iterator[Entry]:
+    if facts.depth and dataset.applies_exif and dataset.split != "file":
+        code, note = (
+            ("image-dark", "it has 16 bits, and uses 12 or fewer") if facts.depth == "dark" else ("image-depth", "")
+        )
+        yield Entry(code, sample.image, note, image=sample.image)
+    if dataset.keeps_channels and facts.channels != (model.channels or facts.channels):
+        yield Entry(
+            "image-channels",
+            sample.image,
+            f"it has {facts.channels}, and the model takes {model.channels}",
+            image=sample.image,
+        )
 
 
 def _map_entries(

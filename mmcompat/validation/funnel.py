@@ -88,7 +88,7 @@ def _summarise_yielded(dataset: CheckedDataset) -> Summary:
     funnel.append(("trained on" if dataset.split == "train" else USED, len(dataset.samples), len(used)))
     per_label = collections.Counter(instance.label for instance in used)
     classes = [(str(name), per_label[label]) for label, name in enumerate(dataset.classes)]
-    sizes = _size_counts((box[2] - box[0]) * (box[3] - box[1]) for box, _, _ in used if len(box) == 4)
+    sizes = _size_counts((box[2] - box[0]) * (box[3] - box[1]) for box, *_ in used if len(box) == 4)
     return Summary(dataset.split, dataset.table.source, funnel, classes, sizes)
 
 

@@ -26,7 +26,9 @@ class CheckedDataset:
     polygons_only: bool = False
     uses_keypoints: bool = False
     opens_images: bool = True
-    applies_exif: bool = True
+    applies_exif: bool = True  # and so decodes to 8 bits
+    loads_other_channels: bool = False  # than three colours
+    keeps_channels: bool = False  # as the file has them
     decodes_with_pillow: bool = False
     tolerates_unreadable: bool = False
     map_reader: MapReader | None = None
@@ -44,3 +46,10 @@ class ModelFacts:
     semantic_classes: int | None = None
     ignore_index: int = 255
     trains_masks: bool = False
+    channels: int | None = None  # of the images that it takes
+    deviation: float = 1  # that it divides their pixels by
+    most_objects: int | None = None  # that it predicts for one
+
+    @property
+    def classes(self) -> int | None:
+        return min(self.class_counts.values(), default=None)

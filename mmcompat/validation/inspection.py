@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 from PIL import Image
@@ -14,6 +14,7 @@ from mmcompat.data.image_files import decode, size_and_orientation, stated_orien
 from mmcompat.data.loading.label_maps import MapReader, is_plain_grey
 from mmcompat.data.table import Unreadable
 from mmcompat.findings import Entry
+from mmcompat.validation.copies import thumbnail
 
 MOST_PIXELS = 2**27
 LARGEST_FILE = 2**31
@@ -29,6 +30,9 @@ class FileFacts(NamedTuple):
     digest: str = ""
     values: Sequence[int] = ()
     converted: bool = False
+    channels: int = 3
+    depth: str = ""  # 'dark' for 16 bits of which 12 or fewer are used, and 'float' for 32 bits or more
+    thumbnail: str = ""
     pillows_orientation: int = 0  # where it may differ from OpenCV's
 
 
@@ -92,19 +96,35 @@ def _image_facts(content: bytes, path: str) -> FileFacts:
         if pixels is None:
             return FileFacts("file-damaged", f"it is not an image that OpenCV reads: it begins {content[:12]!r}")
         size, orientation = size_and_orientation(content)
-        return FileFacts("", "", *size, orientation, digest)
+        return FileFacts("", "", *size, orientation, digest, **_pixel_facts(pixels))
     # OpenCV fills a cut JPEG with grey and says nothing, so Pillow decodes these.
     image = Image.open(io.BytesIO(content))
     size = image.size
-    image.draft(None, (1, 1))  # an eighth of the size reads the same bytes
+    image.draft(None, (48, 48))  # down to an eighth of the size, which reads the same bytes
     try:
         image.load()
     except OSError:
         if not _lacks_only_its_end_marker(content):
             raise
-    return FileFacts(
-        "", "", *size, size_and_orientation(content)[1], digest, pillows_orientation=stated_orientation(image)
-    )
+        image = Image.open(io.BytesIO(content + _END_OF_JPEG))
+    if image.format == "PNG" and content[24] == 16:  # bits, of which Pillow drops half
+        found = _pixel_facts(decode(content))
+    else:
+        channels = {"1": 1, "L": 1, "LA": 4, "RGBA": 4}.get(image.mode, 3 + ("transparency" in image.info))
+        found = dict(channels=channels, thumbnail=thumbnail(image))
+    orientation = size_and_orientation(content)[1]
+    return FileFacts("", "", *size, orientation, digest, pillows_orientation=stated_orientation(image), **found)
+
+
+def _pixel_facts(pixels: np.ndarray) -> dict[str, Any]:
+    """As OpenCV decodes them, unchanged."""
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    if pixels.itemsize > 2 or pixels.dtype.kind == "f":
+        return dict(channels=pixels.shape[2], depth="float")
+    colours = pixels[..., 2::-1] if pixels.shape[2] >= 3 else pixels[..., 0]
+    is_dark = pixels.itemsize == 2 and 0 < colours.max() < 2**12
+    small = thumbnail(Image.fromarray((colours >> 8 * (pixels.itemsize - 1)).astype(np.uint8)))
+    return dict(channels=pixels.shape[2], depth="dark" * bool(is_dark), thumbnail=small)
 
 
 def _lacks_only_its_end_marker(content: bytes) -> bool:

@@ -160,7 +160,7 @@ def _check_table(
         opens_images=folder is not None,
         decodes_with_pillow=by_pillow,
     )
-    report = check_datasets([dataset], ModelFacts(), share or WorkShare(threads=own_cores()))
+    report = check_datasets([dataset], ModelFacts(), share or WorkShare(threads=own_cores()), [])
     if folder is None and samples:
         note = "its images were not found beside it, so they were not checked; name their folder with --images"
         report.entries.append(Entry("file-missing", table.source, note).at(Severity.WARNING))

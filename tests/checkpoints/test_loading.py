@@ -91,7 +91,7 @@ def test_a_file_cannot_change_an_allowed_class(tmp_path):
 
 
 def test_a_failed_load_is_not_tried_again_unrestricted(tmp_path):
-    from mmcompat.stacks.common.checkpoints import restrict_files
+    from mmcompat.integrations.engine.loading import restrict_files
 
     torch.save(Calls(os.mkdir, str(tmp_path / "marker")), tmp_path / "a.pth")
     with pytest.raises(mmcompat.UserError, match="posix.mkdir"):

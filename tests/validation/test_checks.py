@@ -57,7 +57,7 @@ def class_absent_from_val(case):
 
 
 def skipped(case):
-    case.settings["mmcompat_cfg"] = dict(on_bad_sample="skip")
+    case.settings["mmcompat_cfg"].update(on_bad_sample="skip")
     cut(case)
 
 
@@ -122,7 +122,7 @@ HARMLESS = {
     "a skipped sample": skipped,
     "an ignored code": lambda case: [
         FAULTS[2][1](case),
-        case.settings.update(mmcompat_cfg=dict(ignore=["num-classes"])),
+        case.settings["mmcompat_cfg"].update(ignore=["num-classes"]),
     ],
 }
 

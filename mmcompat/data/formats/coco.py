@@ -36,6 +36,10 @@ def _content(source: str) -> dict[str, Any]:
             if content.get(key) is None:
                 content[key] = []
         wrong = [key for key in ("images", "annotations", "categories") if not isinstance(content.get(key), list)]
+        if not wrong and any(
+            isinstance(row, dict) and "caption" in row and "bbox" not in row for row in content["annotations"][:1]
+        ):
+            raise OtherFormat.because(Entry("captions-file", source))
         if not wrong:
             return content
         found = f"`{wrong[0]}` is {brief(content[wrong[0]])}" if wrong[0] in content else "it has no `images`"

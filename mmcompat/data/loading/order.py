@@ -39,6 +39,9 @@ class SeededBatches:
         self.batches, self.seed, self.rank = batches, seed, rank
         self.epoch = 0
         self.skip = 0  # batches of the next pass that were trained on before a resume
+        # For a trial: of a pass, and of a batch, whose ends are kept.
+        self.most_batches: int | None = None
+        self.most_samples: int | None = None
 
     def __getattr__(self, name: str) -> Any:
         if "batches" not in vars(self):  # while it is copied
@@ -52,5 +55,7 @@ class SeededBatches:
         epoch, skip = self.epoch, self.skip
         self.epoch, self.skip = epoch + 1, 0
         reseed(self.seed, "order", epoch)  # some samplers shuffle with the global state
-        for number, indices in itertools.islice(enumerate(self.batches), skip, None):
+        for number, indices in itertools.islice(enumerate(self.batches), skip, self.most_batches):
+            if self.most_samples is not None:
+                indices = [*indices[: self.most_samples - 1], indices[-1]][: len(indices)]
             yield SeededBatch(indices, (self.seed, self.rank, epoch, number))

@@ -27,6 +27,7 @@ def failure(error: BaseException, index: int, name: str) -> UserError:
     # Every Compose of OpenMMLab and torchvision calls its loop variable one of these.
     steps = [frame.f_locals[key] for frame in frames for key in ("t", "transform") if key in frame.f_locals]
     names = [type(step).__name__ for step in steps if callable(step) and not isinstance(step, functools.partial)]
+    names = [name for name in names if not name.startswith(("_", "method"))]
     where = f" in the transform {' > '.join(dict.fromkeys(names))}" if names else ""
     last = traceback.extract_tb(error.__traceback__)[-1]
     line = "" if isinstance(error, UserError) else f"\n  Raised at {last.filename}:{last.lineno}"

@@ -19,20 +19,30 @@ _REASON = "Lets mmcompat act before and after a runner's hooks, without being on
 _BEFORE = dict(
     before_train_iter="step_starts", after_train_iter="step_ends", after_train_epoch="epoch_ends", after_run="run_ends"
 )
-_AFTER = dict(before_train_epoch="epoch_starts", after_train_iter="step_is_done", before_val_epoch="evaluation_starts")
+_AFTER = dict(
+    before_train="training_starts",
+    after_train_epoch="epoch_is_done",
+    before_train_epoch="epoch_starts",
+    after_train_iter="step_is_done",
+    before_val_epoch="evaluation_starts",
+)
 
 
 class _AnyRunner:
     iteration: int
     epoch: int
     max_iterations: int
+    max_epochs: int
 
     def __init__(self, runner: Any, training: bool) -> None:
         self.runner, self.model, self.work_dir = runner, runner.model, runner.work_dir
         # Asking mmengine's runner for these would build its training loop.
-        self.iteration, self.epoch, self.max_iterations = (
-            (runner.iter, runner.epoch, runner.max_iters) if training else (0, 0, 0)
-        )
+        counters = (runner.iter, runner.epoch, runner.max_iters, runner.max_epochs) if training else (0, 0, 0, 0)
+        self.iteration, self.epoch, self.max_iterations, self.max_epochs = counters
+
+    def jump_to(self, epoch: int, iteration: int) -> None:
+        counting = getattr(self.runner, "train_loop", self.runner)
+        counting._epoch, counting._iter = epoch, iteration
 
     @property
     def checkpoint_hook(self) -> Any:
@@ -122,4 +132,4 @@ def call_around(original: Original, runner: Any, fn_name: str, **kwargs: Any) ->
         run.batch = kwargs.get("data_batch", getattr(runner, "data_batch", None))
     call_ours(_BEFORE.get(fn_name))
     original(runner, fn_name, **kwargs)
-    call_ours(_AFTER.get(fn_name))
+    call_ours(_AFTER.get("before_train" if fn_name == "before_run" and satisfied("mmcv<2") else fn_name))

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from mmcompat.errors import UserError
 from mmcompat.integrations.engine.engines import MmcvRunner, Mmengine
 from mmcompat.integrations.engine.mmengine import splits as mmengine_splits
+from mmcompat.integrations.mmdet import samples
+from mmcompat.integrations.mmdet.trial import run_tool
 from mmcompat.integrations.mmdet.v2 import splits as line2_splits
 from mmcompat.integrations.mmdet.views import view_of
-from mmcompat.interfaces import Config, ConfigDialect, DatasetView, Engine, SplitPlan
+from mmcompat.interfaces import (
+    Config,
+    ConfigDialect,
+    ConfigDict,
+    DatasetView,
+    Engine,
+    Instance,
+    Picture,
+    SplitPlan,
+    Trial,
+)
 from mmcompat.recipes import rendering
 from mmcompat.recipes.dialects import line2, line3
 from mmcompat.versions import package_folder, satisfied
@@ -31,6 +43,15 @@ class _Mmdet:
 
     def view(self, dataset: Any) -> DatasetView:
         return view_of(dataset)
+
+    def picture_in(self, sample: object) -> Picture | None:
+        return samples.picture_in(sample)
+
+    def with_objects(self, raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
+        return samples.with_objects(raw, instances)
+
+    def try_job(self: Any, config: Config, trial: Trial) -> None:
+        run_tool(self, config, trial)
 
 
 class Mmdet2(_Mmdet):

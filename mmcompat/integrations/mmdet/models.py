@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mmcompat.integrations.engine.engines import installed_engine
+from mmcompat.ops.masks import boxes_of_masks
 from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
 
@@ -105,3 +106,31 @@ def init_on_any_device(original: Original, *args: Any, **kwargs: Any) -> Any:
 )
 def refuse_no_layer(layer_class: Any) -> tuple[()]:
     return ()  # nothing is an instance of it
+
+
+_BOXES = "SOLO's boxes, which are all zero, are those of its masks."
+
+
+@wraps("solo-boxes", "mmdet.models.dense_heads.base_mask_head:BaseMaskHead.predict", MMCV_2, _BOXES)
+def predict_with_boxes(original: Original, *args: Any, **kwargs: Any) -> Any:
+    return [_with_boxes(found) for found in original(*args, **kwargs)]
+
+
+@wraps(
+    "solo-boxes", "mmdet.models.detectors.single_stage_instance_seg:SingleStageInstanceSegmentor.format_results", MMCV_1
+)
+def format_with_boxes(original: Original, detector: Any, results: Any) -> Any:
+    return original(detector, _with_boxes(results))
+
+
+def _with_boxes(found: Any) -> Any:
+    if "masks" in found and len(found) and not ("bboxes" in found and found.bboxes.any()):
+        found.bboxes = boxes_of_masks(found.masks)
+    return found
+
+
+@wraps("palette", "mmdet.core.visualization.palette:get_palette", MMCV_1, "A palette with too few colours is repeated.")
+@wraps("palette", "mmdet.visualization.palette:get_palette", MMCV_2, "A palette with too few colours is repeated.")
+def repeat_palette(original: Original, palette: Any, num_classes: int) -> Any:
+    is_short = isinstance(palette, list) and 0 < len(palette) < num_classes
+    return original(palette * num_classes if is_short else palette, num_classes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any, Iterator, Sequence
 
@@ -59,7 +60,9 @@ class Line2View:
         for index, info in enumerate(self.dataset.data_infos):
             found = self.dataset.get_ann_info(index)
             boxes, labels = (np.asarray(found[key]).tolist() for key in ("bboxes", "labels"))
-            yield info.get("id", index), [Instance(box, int(label), False) for box, label in zip(boxes, labels)]
+            masks = found["masks"] if isinstance(found.get("masks"), list) else []
+            rows = zip(boxes, labels, itertools.chain(masks, itertools.repeat(None)))
+            yield info.get("id", index), [Instance(box, int(label), False, mask) for box, label, mask in rows]
 
     def reads_from_disk(self, image_loader: Any) -> bool:
         return bool(image_loader.file_client_args.get("backend", "disk") == "disk")
@@ -124,7 +127,8 @@ class Line3View:
             for frame in info.get("images", [info]):  # a video has several
                 rows = frame["instances"]
                 found = [
-                    Instance([*map(float, r["bbox"])], int(r["bbox_label"]), bool(r.get("ignore_flag"))) for r in rows
+                    Instance([*map(float, r["bbox"])], int(r["bbox_label"]), bool(r.get("ignore_flag")), r.get("mask"))
+                    for r in rows
                 ]
                 yield frame.get("img_id", index), found
 

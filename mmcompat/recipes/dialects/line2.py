@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Sequence
 
-from mmcompat.interfaces import Config, ConfigDict, Data, Duration, Schedule
+from mmcompat.interfaces import Config, ConfigDict, Data, Duration, RateChange, Schedule
 from mmcompat.recipes import editing
+
+_TOP_LEVEL = """model train_cfg test_cfg data evaluation optimizer optimizer_config lr_config momentum_config runner
+total_epochs workflow checkpoint_config log_config custom_hooks fp16 auto_scale_lr load_from resume_from auto_resume
+work_dir log_level dist_params find_unused_parameters cudnn_benchmark opencv_num_threads mp_start_method gpu_ids seed
+device custom_imports mmcompat_cfg"""
 
 
 def dataset_of(config: Config, split: str) -> Any:
@@ -70,8 +75,33 @@ def default_test_flags(config: Config, given: list[str]) -> list[str]:
 
 def duration(config: Config) -> Duration:
     runner = config.get("runner") or dict(max_epochs=config.get("total_epochs"))
-    intervals = [(config.get(key) or {}).get("interval", 1) for key in ("evaluation", "checkpoint_config")]
-    return Duration(runner.get("max_epochs") or runner["max_iters"], bool(runner.get("max_epochs")), *intervals)
+    evaluate_every, save_every = [
+        (config.get(key) or {}).get("interval", 1) for key in ("evaluation", "checkpoint_config")
+    ]
+    return Duration(
+        runner.get("max_epochs") or runner["max_iters"],
+        bool(runner.get("max_epochs")),
+        evaluate_every,
+        save_every,
+        (config.get("evaluation") or {}).get("start"),
+    )
+
+
+def rate_changes(config: Config) -> list[RateChange]:
+    rates = config.get("lr_config") or {}
+    steps = rates["step"] if isinstance(rates.get("step"), (list, tuple)) else []
+    changes = [RateChange("lr_config.step", "step", at, rates.get("by_epoch", True)) for at in steps]
+    if rates.get("warmup"):
+        changes.append(
+            RateChange(
+                "lr_config.warmup_iters", "warm-up", rates.get("warmup_iters", 0), rates.get("warmup_by_epoch", False)
+            )
+        )
+    return changes
+
+
+def known_keys() -> Sequence[str]:
+    return _TOP_LEVEL.split()
 
 
 def resume_flags() -> list[str]:

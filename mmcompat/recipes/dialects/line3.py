@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Sequence
 
-from mmcompat.interfaces import Config, ConfigDict, Data, Duration, Schedule
+from mmcompat.interfaces import Config, ConfigDict, Data, Duration, RateChange, Schedule
 from mmcompat.recipes import editing
+
+_TOP_LEVEL = """model data_preprocessor train_dataloader val_dataloader test_dataloader train_cfg val_cfg test_cfg
+val_evaluator test_evaluator optim_wrapper param_scheduler auto_scale_lr default_hooks custom_hooks load_from resume
+work_dir launcher env_cfg log_processor log_level visualizer default_scope randomness experiment_name tta_model
+tta_pipeline runner_type model_wrapper_cfg find_unused_parameters sync_bn compile activation_checkpointing
+efficient_conv_bn_eval custom_imports mmcompat_cfg"""
 
 
 def dataset_of(config: Config, split: str) -> Any:
@@ -77,9 +83,28 @@ def default_test_flags(config: Config, given: list[str]) -> list[str]:
 
 
 def duration(config: Config) -> Duration:
-    loop, checkpoint = config["train_cfg"], config["default_hooks"].get("checkpoint") or {}
-    length = loop.get("max_epochs") or loop["max_iters"]
-    return Duration(length, bool(loop.get("max_epochs")), loop.get("val_interval", 1), checkpoint.get("interval", 1))
+    loop, save_every = config["train_cfg"], saving(config).get("interval", 1)
+    length, every = loop.get("max_epochs") or loop["max_iters"], loop.get("val_interval", 1)
+    first = max(loop.get("val_begin", 1), min(every, length))  # it always evaluates at the end
+    return Duration(length, bool(loop.get("max_epochs")), every, save_every, first)
+
+
+def rate_changes(config: Config) -> list[RateChange]:
+    changes, schedulers = [], [node for node in editing.dicts_in(config.get("param_scheduler")) if "type" in node]
+    for place, scheduler in enumerate(schedulers):
+        key, kind, in_epochs = f"param_scheduler[{place}]", str(scheduler["type"]), scheduler.get("by_epoch", True)
+        changes += [RateChange(f"{key}.milestones", "step", at, in_epochs) for at in scheduler.get("milestones", ())]
+        if "Warmup" in kind or (
+            "LinearLR" in kind and scheduler.get("start_factor", 1 / 3) < scheduler.get("end_factor", 1)
+        ):
+            changes.append(RateChange(f"{key}.end", "warm-up", scheduler.get("end", 0), in_epochs))
+        elif scheduler is schedulers[-1] and "end" in scheduler and ("CosineAnnealingLR" in kind or "PolyLR" in kind):
+            changes.append(RateChange(f"{key}.end", "decay", scheduler["end"], in_epochs))
+    return changes
+
+
+def known_keys() -> Sequence[str]:
+    return _TOP_LEVEL.split()
 
 
 def resume_flags() -> list[str]:

@@ -10,6 +10,8 @@ from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY, Rehearsal
 from mmcompat.training.hooks.replacements import Replacements
 from mmcompat.training.hooks.statistics import SharedStatistics
 from mmcompat.training.hooks.stopping import Stopping
+from mmcompat.training.hooks.trial import Shortcut
+from mmcompat.validation.trial import current_trial
 
 if TYPE_CHECKING:
     from mmcompat.training.run import Run
@@ -17,4 +19,6 @@ if TYPE_CHECKING:
 
 def hooks_for(run: Run) -> list[Hook]:
     hooks: list[Hook] = [Progress(run), SharedStatistics(run), Replacements(run), Stopping(run)]
+    if (trial := current_trial.get()) is not None:
+        return [*hooks, Shortcut(run, trial)]
     return [*hooks, Rehearsal(run)] if REHEARSAL_KEY in run.config else hooks

@@ -16,8 +16,11 @@ class Hook:
     def __init__(self, run: Run) -> None:
         self.run = run
 
-    def epoch_starts(self, runner: RunnerView) -> None:
+    def training_starts(self, runner: RunnerView) -> None:
         """After the runner's own hooks."""
+
+    def epoch_starts(self, runner: RunnerView) -> None:
+        """After them."""
 
     def step_starts(self, runner: RunnerView) -> None:
         """Before them."""
@@ -30,6 +33,9 @@ class Hook:
 
     def epoch_ends(self, runner: RunnerView) -> None:
         """Before them, and so before the save."""
+
+    def epoch_is_done(self, runner: RunnerView) -> None:
+        """After them."""
 
     def evaluation_starts(self, runner: RunnerView) -> None:
         """After them."""

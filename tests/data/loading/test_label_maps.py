@@ -61,7 +61,7 @@ def test_painted_maps_need_their_colours(case):
     case.change_maps(lambda image: with_palette(image).convert("RGB"))
     with pytest.raises(mmcompat.UserError, match=r"(?s)1\.png: it has the colours #000000, #"):
         case.loaded()
-    case.settings["mmcompat_cfg"] = dict(map_colours=COLOURS)
+    case.settings["mmcompat_cfg"].update(map_colours=COLOURS)
     assert_same_samples(case.loaded(), clean)
 
 

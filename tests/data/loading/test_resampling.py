@@ -41,7 +41,7 @@ def test_a_workers_exception_names_file_index_and_transform(tmp_path):
 
 def test_skip_replaces_up_to_its_share_and_never_in_evaluation(tmp_path):
     case = Case(tmp_path)
-    case.settings["mmcompat_cfg"] = dict(on_bad_sample="skip")
+    case.settings["mmcompat_cfg"].update(on_bad_sample="skip")
     assert len(list(picky(case, ending="2.jpg", raises=True))) == 4
     with pytest.raises(mmcompat.UserError, match="2 of 4 samples are bad"):
         list(picky(case, ending=("2.jpg", "3.jpg"), raises=True))

@@ -16,7 +16,8 @@ from mmcompat.integrations.engine.mmengine.resuming import choose_start
 from mmcompat.integrations.engine.mmengine.splits import plan
 from mmcompat.integrations.mmcv.models import BUILT, build_checked
 from mmcompat.interfaces import Config, Library, SplitPlan
-from mmcompat.patching import Original, wraps
+from mmcompat.log import say_once
+from mmcompat.patching import Original, arguments, wraps
 from mmcompat.recipes.reading import adopt, refuse_version_1
 from mmcompat.structure import unwrapped
 from mmcompat.training.losses import Losses, guarded
@@ -27,7 +28,7 @@ from mmcompat.versions import MMCV_2
 _RUNNER = "mmengine.runner.runner:Runner"
 _SPLITS = {"train": ("train", "val"), "val": ("val",), "test": ("test",)}
 _VALIDATED = "Validates every split that the run will use, before the first iteration."
-_LOADERS = "Gives a CPU rank its share of the cores, and switches mmcompat on in spawned loader workers."
+_LOADERS = "Shares out the cores, switches mmcompat on in spawned workers, and lets no workers be persistent."
 _LOSSES = "A loss that is not finite stops the job before the step, and a batch without instances does not break DDP."
 
 
@@ -72,7 +73,14 @@ def build_model(original: Original, runner: Any, model: Any) -> nn.Module:
 
 @wraps("loaders", f"{_RUNNER}.build_dataloader", MMCV_2, _LOADERS)
 def build_loader(original: Original, *args: Any, **kwargs: Any) -> Any:
-    loader = original(*args, **kwargs)
+    call = arguments(original, *args, **kwargs)
+    if isinstance(call.arguments.get("dataloader"), dict):  # on 2.x its options are arguments
+        call.arguments["dataloader"] = copy.copy(call.arguments["dataloader"])
+    options = call.arguments["dataloader"] if isinstance(call.arguments.get("dataloader"), dict) else call.arguments
+    if options.get("persistent_workers") and not options.get("num_workers", options.get("workers_per_gpu")):
+        say_once("persistent_workers is left off, since the loader has no workers")
+        options["persistent_workers"] = False
+    loader = original(*call.args, **call.kwargs)
     prepare_loader(loader, installed_engine().on_cpu())
     return loader
 

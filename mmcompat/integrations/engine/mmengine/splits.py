@@ -33,6 +33,8 @@ def plan(name: str, loader: Any, evaluator: Any) -> SplitPlan:
         functools.partial(_collate, options.get("collate_fn")),
         is_scored=bool(scored) or not metrics,
         scores_masks=any("segm" in (metric.get("metric") or ()) for metric in scored),
+        drops_last=bool(options.get("drop_last") or (options.get("batch_sampler") or {}).get("drop_last")),
+        is_endless="Infinite" in str((options.get("sampler") or {}).get("type")),
         metric_files=[m["ann_file"] for m in metrics if m.get("ann_file") and "Coco" in str(m["type"])],
     )
 

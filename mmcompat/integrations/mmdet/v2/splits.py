@@ -14,6 +14,7 @@ from mmcompat.recipes.editing import leaf_datasets
 def of_config(config: Config, metrics: Sequence[str] | None = None) -> list[SplitPlan]:
     """`metrics` stands in for the config's, as `tools/test.py --eval` does."""
     data = config.get("data") or {}
+    asked = list(metrics or ())
     if metrics is None:
         metrics = (config.get("evaluation") or {}).get("metric") or ()
     plans = []
@@ -28,7 +29,16 @@ def of_config(config: Config, metrics: Sequence[str] | None = None) -> list[Spli
                     size = leaf.pop("samples_per_gpu", size)
             build, join = functools.partial(_build, dataset), functools.partial(collate, samples_per_gpu=size)
             plans.append(
-                SplitPlan(name, dataset, build, size, join, scores_masks=name != "train" and "segm" in metrics)
+                SplitPlan(
+                    name,
+                    dataset,
+                    build,
+                    size,
+                    join,
+                    scores_masks=name != "train" and "segm" in metrics,
+                    is_scored=metrics != [] or name != "test",
+                    metrics=asked,
+                )
             )
     return plans
 

@@ -32,6 +32,9 @@ def note_config(original: Original, cfg: Config) -> None:
     reading.refuse_version_1(cfg)
     original(cfg)
     reading.adopt(cfg)
+    train = (cfg.get("data") or {}).get("train")
+    if len(cfg.get("workflow") or ()) == 2 and isinstance(train, dict) and "dataset" not in train:
+        vars(train)["dataset"] = {}  # for a workflow with 'val', the tool looks there even where it need not
     # tools/train.py is about to overwrite `auto_resume` with its flag.
     cfg.__dict__.update(mmcompat_awaits_dataset=True, mmcompat_auto_resume=bool(cfg.get("auto_resume")))
 

@@ -1,0 +1,67 @@
+"""Reading and writing mmdet's samples, on either line."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from mmcompat.interfaces import ConfigDict, Instance, Picture
+
+
+def picture_in(sample: Any) -> Picture | None:
+    if not isinstance(sample, dict):
+        return None
+    image, views = _first(sample.get("img", sample.get("inputs")))
+    if not hasattr(image, "shape") or image.ndim not in (2, 3, 4):
+        return None
+    if not isinstance(image, np.ndarray):  # a tensor, perhaps of a batch
+        image = image.reshape(-1, *image.shape[-3:])[0].permute(1, 2, 0).numpy() if image.ndim > 2 else image.numpy()
+    packed, meta = _first(sample.get("data_samples"))[0], _first(sample.get("img_metas"))[0] or sample
+    if packed is None:
+        found = [_first(sample.get(key))[0] for key in ("gt_bboxes", "gt_labels", "gt_masks", "gt_semantic_seg")]
+        boxes, labels, masks, labels_map = found
+        labels_map = sample.get("gt_seg_map", labels_map)
+    else:
+        instances, meta = packed.gt_instances if "gt_instances" in packed else {}, packed.metainfo
+        boxes, labels, masks = map(instances.get, ("bboxes", "labels", "masks"))
+        labels_map = packed.gt_sem_seg.sem_seg if "gt_sem_seg" in packed else None
+    picture = Picture(image.reshape(*image.shape[:2], -1), labels=None if labels is None else np.asarray(labels))
+    boxes = getattr(boxes, "tensor", boxes)
+    if getattr(boxes, "shape", ())[1:] == (4,):
+        picture.boxes = np.asarray(boxes)
+    if hasattr(masks, "to_ndarray"):
+        picture.masks, picture.mask_size = masks.to_ndarray, (masks.height, masks.width)
+    if hasattr(labels_map, "shape") and np.asarray(labels_map).squeeze().ndim == 2:
+        picture.map = np.asarray(labels_map).squeeze()
+    if not (views > 1 and meta.get("flip")):  # a model undoes the flips of test-time augmentation
+        margins = meta.get("border", meta.get("pad_param", (0, 0, 0, 0)))  # top, bottom, left, right
+        scale = 1 if meta.get("scale_factor") is None else meta["scale_factor"]
+        picture.scale_and_shift = np.array([np.resize(scale, 4), [margins[2], margins[0]] * 2], float)
+    return picture
+
+
+def _first(value: Any) -> tuple[Any, int]:
+    """Out of DataContainers and lists, with the longest list's length."""
+    most = 1
+    while hasattr(value, "cpu_only") or (isinstance(value, (list, tuple)) and value):
+        value, most = (value.data, most) if hasattr(value, "cpu_only") else (value[0], max(most, len(value)))
+    return value, most
+
+
+def with_objects(raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
+    """What else an annotation holds is the sample's own first one's."""
+    if "instances" in raw:
+        like = raw["instances"][0] if raw["instances"] else {}
+        rows = [
+            dict(like, bbox=[*box], bbox_label=label, ignore_flag=0, mask=mask) for box, label, _, mask in instances
+        ]
+        return dict(raw, instances=rows)
+    if "ann_info" in raw:
+        boxes, labels, _, masks = zip(*instances)
+        own = dict(
+            bboxes=np.array(boxes, np.float32), labels=np.array(labels), bboxes_ignore=np.zeros((0, 4), np.float32)
+        )
+        is_panoptic = any("is_thing" in row for row in raw["ann_info"].get("masks") or () if isinstance(row, dict))
+        return dict(raw, ann_info=dict(raw["ann_info"], **own, **{} if is_panoptic else dict(masks=list(masks))))
+    return raw

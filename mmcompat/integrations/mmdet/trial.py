@@ -1,0 +1,194 @@
+"""mmdet's own tool, on a config in memory, in a process that is thrown away. So upstream is changed here at will."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import runpy
+import sys
+from typing import Any, Callable
+
+from torch import nn
+
+from mmcompat.integrations.mmdet.oracle import Oracle
+from mmcompat.interfaces import Config, Library, Trial
+from mmcompat.patching.applying import rebind
+from mmcompat.recipes.editing import dicts_in
+from mmcompat.validation.isolation import was_refused
+from mmcompat.versions import satisfied
+
+_CONFIG, _WEIGHTS = "trial.py", "trial.pth"
+_SERVICES = re.compile(r"Wandb|M[Ll][Ff]low|Neptune|ClearML|D[Vv][Cc][Ll]ive|Pavi|Segmind|Aim|Comet")
+_EXACT_METRICS = ("CocoMetric", "VOCMetric", "CocoDataset", "VOCDataset", "CustomDataset")
+
+
+def run_tool(library: Library, config: Config, trial: Trial) -> None:
+    _confine(library, config, trial)
+    flags = ["--work-dir", trial.folder]
+    if trial.training and not trial.evaluates and satisfied("mmcv<2"):
+        flags.append("--no-validate")
+    elif not trial.training:
+        asked = ["--eval", *trial.metrics] if trial.metrics else library.dialect.default_test_flags(config, [])
+        asked = asked if trial.evaluates or satisfied("mmcv>=2") else ["--out", f"{trial.folder}/out.pkl"]
+        flags = [_WEIGHTS, *flags, *asked, *["--tta"] * trial.with_augmentation]
+    with contextlib.ExitStack() as changes:
+
+        def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+            original = getattr(owner, name)
+
+            def wrapped(*args: Any, **kwargs: Any) -> Any:
+                return wrapper(original, *args, **kwargs)
+
+            if isinstance(owner, type):
+                changes.callback(setattr, owner, name, vars(owner).get(name, original))
+                setattr(owner, name, wrapped)
+            else:
+                changes.callback(rebind, wrapped, original)
+                rebind(original, wrapped)
+
+        kind = type(config)
+        kind.pretty_text = ""  # formatting it takes seconds
+        wrap(kind, "dump", lambda *_, **__: None)
+        wrap(
+            kind,
+            "fromfile",
+            lambda original, name, *args, **kwargs: config if name == _CONFIG else original(name, *args, **kwargs),
+        )
+        (_change_line_2 if satisfied("mmcv<2") else _change_line_3)(wrap, _Watcher(config, trial))
+        sys.argv = [str(library.shipped("tools", "train.py" if trial.training else "test.py")), _CONFIG, *flags]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _confine(library: Library, config: Config, trial: Trial) -> None:
+    """To one process, its own folder and the CPU, and to one evaluation, at the end."""
+    config["mmcompat_cfg"] = dict(config.get("mmcompat_cfg") or {}, validate=False, device="cpu")
+    config.merge_from_dict(dict(resume=False, auto_resume=False, resume_from=None))
+    if not trial.loads_weights or "://" in str(config.get("load_from")):
+        config["load_from"] = None
+    for node in dicts_in(config._cfg_dict):
+        node.update(
+            {key: 0 for key in ("num_workers", "workers_per_gpu") if isinstance(node.get(key), int) and node[key] > 0}
+        )
+        node.update({key: None for key in ("out_dir", "tmpdir", "prefetch_factor", "teacher_ckpt") if node.get(key)})
+        node.update({key: f"{trial.folder}/out" for key in ("outfile_prefix", "jsonfile_prefix") if node.get(key)})
+        node.update({key: False for key in ("show", "pin_memory") if node.get(key) is True})
+        for key in ("hooks", "vis_backends", "custom_hooks"):
+            if isinstance(node.get(key), list):  # these would open a run on a server
+                node[key] = [
+                    each
+                    for each in node[key]
+                    if not _SERVICES.search(str(each.get("type") if isinstance(each, dict) else ""))
+                ]
+    with contextlib.suppress(KeyError, TypeError):  # the tool says what is wrong
+        duration = library.dialect.duration(config) if trial.training else None
+        if duration and (duration.first_evaluation or duration.evaluate_every) <= duration.length:
+            config.merge_from_dict(
+                {"evaluation.start" if satisfied("mmcv<2") else "train_cfg.val_begin": duration.length}
+            )
+
+
+class _Watcher:
+    """What both lines' changes call."""
+
+    def __init__(self, config: Config, trial: Trial) -> None:
+        self.config, self.trial = config, trial
+        self.oracle: Oracle | None = None
+        self._evaluated: list[Any] = []  # the dataset, once it is built
+        trial.is_score_exact = True
+
+    def build_model(self, original: Callable[..., nn.Module], *args: Any, **kwargs: Any) -> nn.Module:
+        model = original(*args, **kwargs)
+        for part in model.modules():
+            named = [
+                *(node.get("checkpoint") for node in dicts_in(getattr(part, "init_cfg", None))),
+                vars(part).get("pretrained"),
+            ]
+            if any(isinstance(name, str) and ("://" in name or not self.trial.loads_weights) for name in named):
+                vars(part).update({key: None for key in ("init_cfg", "pretrained") if key in vars(part)})
+        self.oracle = Oracle(self.trial, model, self.config.model, self._evaluated)
+        return model
+
+    def build_loader(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loader = original(*args, **kwargs)
+        self._evaluated[:] = [loader.dataset]  # the last is the one that is evaluated
+        if hasattr(loader.dataset, "evaluate"):
+            loader.dataset.evaluate = functools.partial(self.score, loader.dataset.evaluate, loader.dataset)
+        return loader
+
+    def build_loop(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loop = original(*args, **kwargs)
+        self._evaluated[:] = [loop.dataloader.dataset]
+        return loop
+
+    def score(self, original: Callable[..., Any], scorer: Any, *args: Any, **kwargs: Any) -> Any:
+        scores = original(*args, **kwargs)
+        self.trial.scores.update(
+            {
+                name: float(score)
+                for name, score in (scores or {}).items()
+                if isinstance(score, (int, float)) or hasattr(score, "item")
+            }
+        )
+        method = getattr(scorer, "compute_metrics", None) or type(scorer).evaluate
+        is_known = method.__qualname__.partition(".")[0] in _EXACT_METRICS
+        self.trial.is_score_exact &= is_known and self.oracle is not None and self.oracle.is_answering
+        return scores
+
+    def register_hook(self, original: Callable[..., None], runner: Any, *args: Any, **kwargs: Any) -> None:
+        with _unless_refused():
+            original(runner, *args, **kwargs)
+        for hook in runner.hooks:
+            for point in (
+                name for name in dir(hook) if name.startswith(("before_", "after_")) and name not in vars(hook)
+            ):
+                if not type(hook).__module__.startswith(("mmcv.", "mmengine.", "mmdet.")):
+                    setattr(hook, point, _unless_refused()(getattr(hook, point)))
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Any:
+    """A user's hook that writes or sends something is passed over."""
+    try:
+        yield
+    except Exception as error:
+        if not was_refused(error):
+            raise
+
+
+def _change_line_2(wrap: Callable[..., None], watcher: _Watcher) -> None:
+    import mmdet.apis  # noqa: F401
+    from mmcv import runner
+    from mmdet import datasets, models, utils
+
+    wrap(utils, "collect_env", lambda *_: {})
+    wrap(models, "build_detector", watcher.build_model)
+    wrap(datasets, "build_dataloader", watcher.build_loader)
+    wrap(runner.BaseRunner, "register_hook", watcher.register_hook)
+    wrap(runner, "save_checkpoint", lambda *_, **__: None)
+    wrap(
+        runner,
+        "load_checkpoint",
+        lambda original, model, name, *args, **kwargs: (
+            {} if name == _WEIGHTS else original(model, name, *args, **kwargs)
+        ),
+    )
+
+
+def _change_line_3(wrap: Callable[..., None], watcher: _Watcher) -> None:
+    from mmengine import runner
+    from mmengine.evaluator import BaseMetric
+
+    wrap(runner.Runner, "_log_env", lambda *_: None)
+    wrap(runner.Runner, "build_model", watcher.build_model)
+    wrap(runner.Runner, "build_val_loop", watcher.build_loop)
+    wrap(runner.Runner, "build_test_loop", watcher.build_loop)
+    wrap(runner.Runner, "register_hook", watcher.register_hook)
+    wrap(runner, "save_checkpoint", lambda *_, **__: None)
+    wrap(runner.Runner, "test", lambda original, each: original(_without_weights(each)))
+    wrap(BaseMetric, "evaluate", lambda original, metric, size: watcher.score(original, metric, metric, size))
+
+
+def _without_weights(runner: Any) -> Any:
+    runner._has_loaded = True
+    return runner
