@@ -12,6 +12,7 @@ from devtools import forked
 from devtools.installed import dialect, draft_over, shipped
 from devtools.zoo import families, shrinking
 from mmcompat.interfaces import Data
+from mmcompat.recipes import editing
 
 WORKS = "works"
 LARGEST_LOSS = 1e6
@@ -55,13 +56,19 @@ def check(name: str, data: Data, folder: Path) -> str:
             shrinking.point_at(draft.settings, data)
         except shrinking.NoData as error:
             return f"not run: {error}"
+        for node in editing.dicts_in(draft.settings):  # what the user has to bring
+            if any("://" not in each.get("checkpoint", "://") for each in editing.dicts_in(node.get("init_cfg"))):
+                node["init_cfg"] = None
+            if isinstance(node.get("hooks"), list):
+                node["hooks"] = [hook for hook in node["hooks"] if "Tensorboard" not in hook["type"]]
         config = draft.write(folder / "config.py", with_plugin=True)
     started = time.monotonic()
     outcome = forked.run_command(["check", config], timeout=1200)
     (folder / "output.txt").write_text(outcome.output)
-    if outcome.ok and "0 errors, 0 warnings" in outcome.output:
-        return f"{WORKS}: {time.monotonic() - started:.0f} s"
     findings = re.findall(r"^(?:warning|error) (\[\S+\]).*\n +(.*)", outcome.output, re.MULTILINE)
+    findings = [each for each in findings if "the warm-up ends" not in each[1]]  # which is true of so few images
+    if outcome.ok and not findings:
+        return f"{WORKS}: {time.monotonic() - started:.0f} s"
     return "fails: " + "; ".join(" ".join(each)[:300] for each in findings) if findings else _cause(outcome)
 
 

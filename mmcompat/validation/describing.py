@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
 from mmcompat.data.building import is_parsed_upstream
 from mmcompat.data.table import Table
@@ -92,6 +92,7 @@ def _describe(
         masks="all" if every_mask else "none" if mask_loader is None else "trained",
         polygons_only=not getattr(mask_loader, "poly2mask", True),
         uses_keypoints=any(getattr(step, "with_keypoints", False) for step in pipeline),
+        boxes_are_fractions=takes_fractions(pipeline),
         opens_images=image_loader is not None and layout.on_disk and view.reads_from_disk(image_loader),
         applies_exif=getattr(image_loader, "color_type", "") in ("color", "grayscale"),
         keeps_channels=getattr(image_loader, "color_type", "") == "unchanged"
@@ -103,6 +104,10 @@ def _describe(
         map_label=functools.partial(_loaded_label, map_loader, getattr(dataset, "label_map", None) or {}),
         map_resizing=_map_resizing(pipeline),
     )
+
+
+def takes_fractions(pipeline: Iterable[Any]) -> bool:
+    return any(getattr(step, "denorm_bbox", False) for step in pipeline)
 
 
 def _yielded(view: DatasetView) -> list[list[Instance]] | None:

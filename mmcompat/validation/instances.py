@@ -37,7 +37,7 @@ def check_yielded(dataset: CheckedDataset, model: ModelFacts) -> Iterator[Entry]
     boxes = [(sample, each.box) for sample, each in pairs if len(each.box) == 4]
     inverted = [(s, box) for s, box in boxes if not (box[0] <= box[2] and box[1] <= box[3])]
     outside = [(s, box) for s, box in boxes if s.width and (box[2] > 1.1 * s.width + 2 or box[3] > 1.1 * s.height + 2)]
-    if boxes and all(max(box) <= 1.5 for _, box in boxes):
+    if boxes and not dataset.boxes_are_fractions and all(max(box) <= 1.5 for _, box in boxes):
         yield Entry("box-normalised", source, f"such as {list(boxes[0][1])}")
     for wrong, what in (
         (inverted, "end before they start, as [x, y, width, height] would"),

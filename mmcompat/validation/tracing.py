@@ -16,6 +16,7 @@ from mmcompat.findings import Entry
 from mmcompat.interfaces import ConfigDict, Instance, Library, Picture, SplitPlan
 from mmcompat.structure import children, is_a, leaves, steps
 from mmcompat.validation.alignment import Objects
+from mmcompat.validation.describing import takes_fractions
 from mmcompat.validation.inputs import ModelFacts
 
 # As fractions of the image. No flip or turn puts one on another.
@@ -107,13 +108,12 @@ class _Probe:
 class _Source:
     """A real sample's input, with objects and pixels of our own."""
 
-    def __init__(self, raw: ConfigDict, loader: type, loaded: ConfigDict) -> None:
+    def __init__(self, raw: ConfigDict, loader: type, loaded: ConfigDict, in_fractions: bool) -> None:
         self.raw, self.loader, self.loaded = raw, loader, loaded
         real = loaded["img"]
         self.boxes = np.rint(_OBJECTS * (real.shape[1::-1] * 2))
-        self.instances = [
-            Instance([a, b, c, d], 0, False, [[a, b, c, b, c, d, a, d]]) for a, b, c, d in self.boxes.tolist()
-        ]
+        given = (_OBJECTS if in_fractions else self.boxes).tolist()
+        self.instances = [Instance([a, b, c, d], 0, False, [[a, b, c, b, c, d, a, d]]) for a, b, c, d in given]
         self.images, unit = [np.empty_like(real), np.empty_like(real)], max(1, float(real.max()) / 255)
         # The two have one histogram, so that a transform which looks at that treats them alike.
         for image, (left, right) in zip(self.images, ((220, 20), (20, 220))):
@@ -129,10 +129,9 @@ def follow_labels(library: Library, plan: SplitPlan, dataset: Any, model: ModelF
         entries = list(_real_samples(library, plan, real, len(root), model))
         yield from entries
         if not entries and real.raw and real.loaded and isinstance(real.loaded[1]["img"], np.ndarray):
-            is_panoptic = any(
-                is_a(step, "LoadPanopticAnnotations") for leaf in leaves(root) for step in steps(leaf.pipeline)
-            )
-            pair[0].source = pair[1].source = source = _Source(real.raw, *real.loaded)
+            inner = [step for leaf in leaves(root) for step in steps(leaf.pipeline)]
+            is_panoptic = any(is_a(step, "LoadPanopticAnnotations") for step in inner)
+            pair[0].source = pair[1].source = source = _Source(real.raw, *real.loaded, takes_fractions(inner))
             yield from _probe(library, plan, pair, source, model, has_own_masks=is_panoptic)
 
 

@@ -89,7 +89,9 @@ def _switching_epochs(library: Library, config: Config) -> list[int]:
         return []
     options = [(key, value) for hook in dicts_in(config.get("custom_hooks")) for key, value in hook.items()]
     numbers = [value for key, value in options if type(value) is int and "epoch" in key]
-    return sorted({each for n in numbers for each in (0, n - 1, n, last - n, last - n + 1) if 0 <= each < last})
+    epochs = {each for n in numbers for each in (n - 1, n, last - n, last - n + 1)}
+    has_hooks = any(key == "type" and value != "NumClassCheckHook" for key, value in options)
+    return sorted(each for each in epochs.union([0] * has_hooks) if 0 <= each < last)  # they may set up in the first
 
 
 def _failure(error: BaseException, config: ConfigDict, trial: Trial) -> Entry:

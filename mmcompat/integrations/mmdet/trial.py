@@ -106,6 +106,7 @@ class _Watcher:
             ]
             if any(isinstance(name, str) and ("://" in name or not self.trial.loads_weights) for name in named):
                 vars(part).update({key: None for key in ("init_cfg", "pretrained") if key in vars(part)})
+        vars(model).setdefault("module", model)  # for hooks that count on the wrapper that a launcher brings
         self.oracle = Oracle(self.trial, model, self.config.model, self._evaluated)
         return model
 

@@ -75,12 +75,13 @@ def default_test_flags(config: Config, given: list[str]) -> list[str]:
 
 def duration(config: Config) -> Duration:
     runner = config.get("runner") or dict(max_epochs=config.get("total_epochs"))
+    in_epochs = runner.get("max_epochs") is not None
     evaluate_every, save_every = [
         (config.get(key) or {}).get("interval", 1) for key in ("evaluation", "checkpoint_config")
     ]
     return Duration(
-        runner.get("max_epochs") or runner["max_iters"],
-        bool(runner.get("max_epochs")),
+        runner["max_epochs" if in_epochs else "max_iters"],
+        in_epochs,
         evaluate_every,
         save_every,
         (config.get("evaluation") or {}).get("start"),
@@ -90,7 +91,8 @@ def duration(config: Config) -> Duration:
 def rate_changes(config: Config) -> list[RateChange]:
     rates = config.get("lr_config") or {}
     steps = rates["step"] if isinstance(rates.get("step"), (list, tuple)) else []
-    changes = [RateChange("lr_config.step", "step", at, rates.get("by_epoch", True)) for at in steps]
+    in_epochs = rates.get("by_epoch", duration(config).in_epochs)
+    changes = [RateChange("lr_config.step", "step", at, in_epochs) for at in steps]
     if rates.get("warmup"):
         changes.append(
             RateChange(

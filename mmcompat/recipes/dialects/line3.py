@@ -84,9 +84,10 @@ def default_test_flags(config: Config, given: list[str]) -> list[str]:
 
 def duration(config: Config) -> Duration:
     loop, save_every = config["train_cfg"], saving(config).get("interval", 1)
-    length, every = loop.get("max_epochs") or loop["max_iters"], loop.get("val_interval", 1)
+    in_epochs = loop.get("max_epochs") is not None
+    length, every = loop["max_epochs" if in_epochs else "max_iters"], loop.get("val_interval", 1)
     first = max(loop.get("val_begin", 1), min(every, length))  # it always evaluates at the end
-    return Duration(length, bool(loop.get("max_epochs")), every, save_every, first)
+    return Duration(length, in_epochs, every, save_every, first)
 
 
 def rate_changes(config: Config) -> list[RateChange]:
