@@ -1,9 +1,11 @@
-"""Kill ranks of `mmcompat train --max-restarts` at seeded moments, saves included."""
+"""Kill ranks, launchers and nodes, cut the link and change the number of nodes, at seeded moments."""
 
 from __future__ import annotations
 
 import argparse
+import concurrent.futures
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,14 +15,17 @@ from typing import Callable, Sequence
 
 import psutil
 
+from devtools import outages
 from devtools.forked import kill_tree
 from devtools.installed import dialect
 from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
+from mmcompat.interfaces import Data
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.shapes import draw_dataset
 
 _PATIENCE = 240
+_EPOCHS = 12
 
 
 def saving_every_epoch(draft: ConfigDraft) -> ConfigDraft:
@@ -81,24 +86,51 @@ def _attempts_training(log: Path) -> int:
     return log.read_text(errors="replace").count("Checkpoints will be saved to")
 
 
+def small_job(data: Data, epochs: int) -> ConfigDraft:
+    draft = saving_every_epoch(small_solov2(data, epochs))
+    draft.settings["model"]["backbone"].update(stem_channels=8, base_channels=8)
+    draft.settings["model"]["neck"].update(in_channels=[8, 16, 32, 64])
+    draft.settings["mmcompat_cfg"] = dict(peer_timeout=outages.PEER_TIMEOUT, trial=False, threads=1)
+    return draft
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=30)
-    wanted, chance = parser.parse_args().kills, random.Random(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, epochs = Path(scratch), 8
-        config = saving_every_epoch(small_solov2(draw_dataset(folder, 24, 3), epochs)).write(folder / "config.py")
-        run_job(config, folder / "unbroken", [])
-        unbroken = load(folder / f"unbroken/epoch_{epochs}.pth")["state_dict"]
-        kills = 0
-        while kills < wanted:
-            moments = [chance.choice(["save", chance.uniform(0, 3), chance.uniform(0, 3)]) for _ in range(10)]
-            work_dir = Path(tempfile.mkdtemp(dir=folder))
-            made = run_job(config, work_dir, moments[: wanted - kills], chance)  # type: ignore[arg-type]
-            weights = load(work_dir / f"epoch_{epochs}.pth")["state_dict"]
-            assert all(weights[key].equal(unbroken[key]) for key in unbroken), "the weights are not the unbroken run's"
-            kills += made
-            print(f"{made} kills, {moments[:made].count('save')} in a save: finished with the unbroken run's weights")
+    parser.add_argument("--jobs", type=int, default=100)
+    parser.add_argument("--at-once", type=int, default=1, help="jobs at a time")
+    args, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="mmcompat-kills-"))
+    data, kinds = draw_dataset(folder, 24, 3), ["saves", *outages.EVENTS]
+    short, long = (small_job(data, epochs).write(folder / f"{epochs}.py") for epochs in (_EPOCHS, 4 * _EPOCHS))
+    unbroken = load(outages.run(short, folder / "unbroken", None, 0))["state_dict"]
+
+    def outcome(seed: int) -> str:
+        chance, kind, work_dir = random.Random(seed), kinds[seed % len(kinds)], folder / str(seed)
+        by_torchrun = seed // len(kinds) % 2 == 1 and kind != "saves"
+        try:
+            if kind == "saves":  # on one node
+                run_job(short, work_dir, ["save", chance.uniform(0, 1), "save"], chance)
+                last = load(work_dir / f"epoch_{_EPOCHS}.pth")
+            else:  # a node takes long to start, and has to find the job still running
+                last = load(
+                    outages.run(long if kind == "join" else short, work_dir, kind, chance.uniform(0, 2), by_torchrun)
+                )
+            assert last["meta"]["epoch"] == _EPOCHS * (4 if kind == "join" else 1), "it did not finish"
+            is_same = all(last["state_dict"][key].equal(unbroken[key]) for key in unbroken)
+            assert is_same or not outages.EVENTS.get(kind, True), "the weights are not the unbroken run's"
+        except (AssertionError, subprocess.TimeoutExpired) as error:
+            return f"{seed:3} {kind:6} FAILED: {error}"
+        shutil.rmtree(work_dir)
+        return f"{seed:3} {kind:6} finished{' under plain torchrun' * by_torchrun}{', with the same weights' * is_same}"
+
+    failures = 0
+    with concurrent.futures.ThreadPoolExecutor(args.at_once) as pool:
+        for line in pool.map(outcome, range(args.jobs)):
+            failures += "FAILED" in line
+            print(line, flush=True)
+    print(f"{args.jobs - failures} of {args.jobs} jobs finished, and lost no checkpoint")
+    if not failures:
+        shutil.rmtree(folder)
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,6 @@ def sound_configs(data: Data) -> list[ConfigDict]:
             config["default_hooks"]["checkpoint"] = dict(type="CheckpointHook")
         dialect.set_schedule(config, Schedule(epochs=2, warmup_iterations=2, evaluate_every=1, log_every=2))
         # Neither its variables nor its test split take part in training.
-        config.get("data", {}).pop("test", None)
         configs.append(
             {k: v for k, v in config.items() if k in dialect.known_keys() and not k.startswith(("test_", "tta"))}
         )
@@ -45,7 +44,7 @@ def sound_configs(data: Data) -> list[ConfigDict]:
 def mutate(config: ConfigDict, chance: random.Random) -> str:
     """In place. Says what it did."""
     parts = collections.defaultdict(list)
-    for place in _places(config, ""):
+    for place in (place for place in _places(config, "") if not place[0].startswith("data.test")):
         parts[next(pattern for pattern in _SHARES if re.search(pattern, place[0]))].append(place)
     while True:
         name, holder, key = chance.choice(parts[chance.choices(list(_SHARES), list(_SHARES.values()))[0]])
@@ -80,10 +79,15 @@ def _misspelt(word: str, chance: random.Random) -> str:
 
 
 def fate(configs: list[ConfigDict], seed: int, folder: Path) -> tuple[str, str]:
-    """STOPPED, FINISHED or what went wrong, and the change."""
+    """The result, and the change."""
     chance = random.Random(seed)
     config = editing.plain(chance.choice(configs))
     change = f"{config['model']['type']}: {mutate(config, chance)}"
+    return check_and_run(config, folder), change
+
+
+def check_and_run(config: ConfigDict, folder: Path) -> str:
+    """STOPPED, FINISHED or what went wrong."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "config.py"
     path.write_text(rendering.assignments(dict(config, custom_imports=dict(imports=["mmcompat"]))))
@@ -96,7 +100,7 @@ def fate(configs: list[ConfigDict], seed: int, folder: Path) -> tuple[str, str]:
     else:
         result = STOPPED if outcome.statuses[0] and "Traceback" not in outcome.output else "check fails"
     (folder / "output.txt").write_text(outcome.output)
-    return result, change
+    return result
 
 
 def main() -> None:
@@ -108,6 +112,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     folder = Path("work_dirs/mutants", Path(sys.prefix).name).resolve()
     configs = sound_configs(draw_dataset(folder / "data", train_images=4, val_images=3, side=shrinking.SIDE))
+    for config in configs:
+        assert check_and_run(config, folder / "sound") == FINISHED, f"{folder}/sound does not finish undamaged"
     seeds = range(args.first_seed, args.first_seed + args.count)
     counts: collections.Counter[str] = collections.Counter()
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:

@@ -80,6 +80,12 @@ class Settings:
         "bf16",
         meaning="On the CPU. 'auto' is 'bf16' in a mixed-precision config, and 'fp32' elsewhere.",
     )
+    pin: bool = _choice(
+        True, False, meaning="Whether CPU ranks that their launcher has not bound are pinned to cores of their own."
+    )
+    gradients: str = _choice(
+        "exact", "bf16", "low-rank", meaning="How CPU ranks send their gradients. The last two are for slow links."
+    )
     tuning: bool = _choice(True, False, meaning="Whether models on the CPU get the faster layout and convolutions.")
     validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")
     trial: bool = _choice(

@@ -70,9 +70,9 @@ def main() -> None:
     wrapped = model
     if "RANK" in os.environ:
         import mmcompat
-        from mmcompat.distributed.group import start_on_cpu
+        from mmcompat.distributed import meeting
 
-        start_on_cpu("pytorch")
+        meeting.start("gloo")
         wrapped = mmcompat.MMDistributedDataParallel(model, broadcast_buffers=False)
     elif IS_LINE_2:
         wrapped = mmcv.parallel.MMDataParallel(model)

@@ -14,6 +14,7 @@ from mmcompat.checkpoints import loading
 from mmcompat.checkpoints.run_state import SavedRunState, meta_of, saved_state_of
 
 _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth", "epoch_{}_iter_{}.pth")
+_POINTERS = ("latest.pth", "last_checkpoint")
 _FIELD = r"\{[^{}]*\}"
 
 
@@ -66,9 +67,7 @@ def newest(candidates: Sequence[Candidate]) -> Candidate | None:
 
 def search(locations: SaveLocations, job: str = "", not_before: float = 0) -> tuple[Candidate | None, list[str]]:
     """The checkpoint to resume from, and the damaged files that were passed over."""
-    pointers = [
-        f / name for f in locations.folders for name in ("latest.pth", "last_checkpoint") if os.path.lexists(f / name)
-    ]
+    pointers = [f / name for f in locations.folders for name in _POINTERS if os.path.lexists(f / name)]
     pointed = [path for pointer in pointers for path in _targets(pointer, locations.folders)]
     files, damaged = locations.periodic_files(), []
 
@@ -94,6 +93,13 @@ def search(locations: SaveLocations, job: str = "", not_before: float = 0) -> tu
         rest = sorted((p for p in files if p not in likely), key=lambda p: any(n and _number(p) > n for n in last))
         found = next(iter(opened(rest)), None)
     return found, damaged
+
+
+def pointed_at(work_dir: str) -> str | None:
+    """The local file that was saved last, without opening it."""
+    pointers = [Path(work_dir, name) for name in _POINTERS if Path(work_dir, name).exists()]
+    files = [path for path in map(_written, pointers) if os.path.isfile(path)]
+    return max(files, key=os.path.getmtime, default=None)
 
 
 def _number(path: Path) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 
 KEY = "mmcompat"
 GRADIENTS_KEY = "mmcompat_gradients"  # beside it, for a save while gradients were being accumulated
+FEEDBACK_KEY = "mmcompat_feedback"  # and what compressed gradients have yet to send
 
 
 @dataclasses.dataclass
@@ -17,7 +18,7 @@ class SavedRunState:
     classes: list[str] | None = None
     saved_at: float = 0
     lineage: str = ""  # shared by the checkpoints of one run and its automatic resumes
-    job: str = ""  # one `mmcompat train` with its restarts
+    job: str = ""  # one job with its restarts
     seed: int | None = None
     sampler_seed: int | None = None
     epoch_length: int = 0  # in iterations

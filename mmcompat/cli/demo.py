@@ -11,7 +11,7 @@ import io
 from pathlib import Path
 
 from mmcompat import cli
-from mmcompat.cli.launch import library, positive
+from mmcompat.cli.launch import default_ranks, library, positive
 from mmcompat.interfaces import Data, Schedule
 from mmcompat.recipes import editing
 from mmcompat.recipes.drafts import ConfigDraft
@@ -23,7 +23,7 @@ _SIDE = 128
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/demo"), help="default: %(default)s")
     parser.add_argument("--epochs", type=positive, default=12, help="default: %(default)s")
-    parser.add_argument("--nproc", type=positive, default=2, metavar="N", help="ranks (default: %(default)s)")
+    parser.add_argument("--nproc", type=positive, metavar="N", help="ranks (default: 2, or 1 on a single GPU)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     dialect, folder = library().dialect, args.work_dir
     data = draw_dataset(folder / "data", train_images=256, val_images=33, side=_SIDE)
     config = str(small_solov2(data, args.epochs).write(folder / "data" / "demo.py"))
-    common = ["--nproc", str(args.nproc), "--work-dir", str(folder)]
+    ranks = args.nproc or (2 if library().engine.on_cpu() else min(2, default_ranks()))
+    common = ["--nproc", str(ranks), "--work-dir", str(folder)]
     checkpoint, results = str(folder / f"epoch_{args.epochs}.pth"), folder / "results"
     status = cli.main(["train", config, *common, *dialect.seed_flags(0)]) or cli.main(
         ["test", config, checkpoint, *common, *dialect.result_file_flags(str(results))]

@@ -17,7 +17,8 @@ from mmcompat.recipes.mistakes import config_mistakes
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # inherited from the launcher
-    if job.noted_at("mistake") or job.noted_at("stopping"):
+    job.end_with_launcher()
+    if job.noted("mistake") or job.noted("stopping"):
         sys.exit(1)  # this restart is not wanted
     if job.restarts():
         say(f"restart {job.restarts()} after a failure", logging.WARNING)
@@ -26,7 +27,7 @@ def main() -> None:
         with config_mistakes():
             runpy.run_path(path, run_name="__main__")
     except UserError as error:
-        if not job.noted_at("training") and not isinstance(error, PeerLost):
+        if not job.noted("training") and not isinstance(error, PeerLost):
             job.note("mistake")
         raise
     except KeyboardInterrupt:

@@ -18,7 +18,8 @@ from typing import Any, Iterator
 
 import psutil
 
-from mmcompat.cli.launch import launch, library, positive
+from mmcompat.cli.launch import add_launch_arguments, launch, library, positive
+from mmcompat.distributed.cores import cgroup_memory
 from mmcompat.interfaces import Duration, Schedule
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.reading import read_config
@@ -27,19 +28,21 @@ EXAMPLE = "mmcompat rehearse my_config.py --nproc 4"
 _GIB = 2**30
 _USABLE_MEMORY = 0.8
 _FEWEST_STEPS_AN_EPOCH = 3
+# As shares of a step's computing: what gradients are sent during, and the wait that is not worth compressing them for.
+_HIDDEN, _LONGEST_WAIT = 0.4, 0.15
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("--nproc", type=positive, metavar="N", help="ranks (default: one a GPU, or 1)")
     parser.add_argument("--steps", type=positive, default=10, metavar="N", help="steps to time (default: 10)")
-    parser.set_defaults(nnodes=1, master_port=None)
+    add_launch_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY
 
     read_config(library().engine, args.config)
+    args.nnodes = args.nnodes[-1:]
     dialect, draft = library().dialect, ConfigDraft(library(), args.config)
     config, duration = draft.settings, dialect.duration(draft.settings)
     config[REHEARSAL_KEY] = args.steps
@@ -96,26 +99,36 @@ def _summary(facts: dict[str, Any], duration: Duration) -> str:
         rows["Peak GPU memory"] = f"{facts['gpu_peak'] / _GIB:.2f} GiB. Use one rank a GPU."
     else:
         # Ranks use cores better than threads do, for as long as memory and the dataset's size allow.
-        cores, by_data = own_cores(), facts["epoch_length"] * facts["ranks"] // _FEWEST_STEPS_AN_EPOCH
+        cores, by_data = own_cores(), facts["epoch_length"] * facts["ranks_here"] // _FEWEST_STEPS_AN_EPOCH
         by_memory = int(_USABLE_MEMORY * _memory() / (facts["peak"] + facts["workers"]))
         ranks = max(
             count for count in range(1, max(1, min(cores, by_memory, by_data)) + 1) if cores % count <= cores // 8
         )
         rows["Recommended here"] = f"--nproc {ranks}, with {cores // ranks} threads a rank"
-        if ranks != facts["ranks"]:
-            rows["Recommended here"] += (
-                f". That makes a step {ranks * facts['batch_size']} images: scale the learning rate"
-            )
+        if ranks != facts["ranks_here"]:
+            images = ranks * facts["batch_size"] * facts["ranks"] // facts["ranks_here"]
+            rows["Recommended here"] += f". That makes a step {images} images: scale the learning rate"
+    if facts.get("link"):
+        rows["Link between nodes"] = f"{8 * facts['link'] / 1e6:,.0f} Mbit/s"
+        rows["Waiting for it"] = f"{facts['waited'] / facts['step']:.0%} of a step"
+        rows["Recommended for it"] = f"mmcompat_cfg = dict(gradients={recommended_way(facts)!r})"
     return "\n".join(
         ["The job validates, trains, evaluates, saves and resumes.", *(f"  {k:20}{v}" for k, v in rows.items())]
     )
 
 
+def recommended_way(facts: dict[str, Any]) -> str:
+    """The most exact one that leaves a step waiting little."""
+    compute = facts["step"] - facts["waited"]
+    exact = facts["gradient_bytes"] * 2 * (1 - 1 / facts["nodes"]) / facts["link"]
+    waits = {"exact": exact - _HIDDEN * compute, "bf16": exact / 2 - _HIDDEN * compute}
+    waits[facts["way"]] = facts["waited"]
+    return next((way for way, wait in waits.items() if wait < _LONGEST_WAIT * compute), "low-rank")
+
+
 def _memory() -> int:
     """What this job may have: the machine's, or its container's or Slurm's limit."""
-    limits = [psutil.virtual_memory().available]
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits = [psutil.virtual_memory().available, *cgroup_memory()]
     if os.environ.get("SLURM_MEM_PER_NODE", "").isdigit():
         limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) * 2**20 or limits[0])
     return int(min(limits))

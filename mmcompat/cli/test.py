@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a work_dir for its newest")
     add_launch_arguments(parser)
+    parser.set_defaults(tool_flags=[])
 
 
 def run(args: argparse.Namespace) -> int:

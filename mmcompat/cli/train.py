@@ -16,10 +16,12 @@ EXAMPLE = "mmcompat train my_config.py --nproc 4 --work-dir work_dirs/first"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("--max-restarts", type=int, default=0, metavar="K", help="restarts after a failure")
+    parser.add_argument("--max-restarts", type=int, metavar="K", help="after failures (default: 0, or 20 with MIN:MAX)")
     add_launch_arguments(parser)
+    parser.set_defaults(tool_flags=[])
 
 
 def run(args: argparse.Namespace) -> int:
     read_config(library().engine, args.config)
-    return launch("train", [args.config, *args.tool_flags], args, args.max_restarts)
+    restarts = 20 * (len(args.nnodes) > 1) if args.max_restarts is None else args.max_restarts
+    return launch("train", [args.config, *args.tool_flags], args, restarts)

@@ -39,6 +39,7 @@ class JobData:
     # Images with a fault that loading them would not raise for, such as a JPEG cut short.
     known_bad: set[str] = dataclasses.field(default_factory=set)
     validated_sources: set[str] = dataclasses.field(default_factory=set)
+    palette_meanings: dict[str, str] = dataclasses.field(default_factory=dict)  # by a MapReader's key
     # Validation sets this to get each dataset's table, by the dataset's id, and to report on it itself.
     tables: dict[int, Table] | None = None
     excerpts: Mapping[str, ConfigDict] | None = None  # for a trial, in place of COCO files
@@ -163,7 +164,8 @@ def _attach_loaders(view: DatasetView, layout: Layout, job: JobData) -> None:
     loaders = [step for step in steps(dataset.pipeline) if getattr(step, "with_seg", False)]
     if loaders and layout.map_folder is not None and not is_a(loaders[0], "LoadPanopticAnnotations"):
         reader = MapReader([sample.map for sample in view.samples() if sample.map], current.map_colours)
-        reader.survey_if_needed()
+        if job.tables is None:  # validation shares that work out
+            reader.survey_if_needed(job.palette_meanings)
         for loader in loaders:
             loader.mmcompat_maps = reader
     if layout.training:

@@ -17,15 +17,15 @@ _MOST_BYTES_APART = 2**30
 def collect(model: nn.Module) -> list[Gradients]:
     """Collective, and for rank 0. Each rank's own, which resumes exactly, or their mean where that is too much."""
     own = {name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None}
-    sums = group.from_every_rank([float(gradient.abs().sum()) for gradient in own.values()])
-    if not any(map(any, sums)):
+    sums = [float(gradient.abs().sum()) for gradient in own.values()]
+    if not group.on_any_rank(any(sums)):
         return []
-    if all(other == sums[0] for other in sums):  # DDP has averaged them
+    if len(group.ranks_sharing(sums)) == group.world_size():  # DDP has averaged them
         return [own]
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if group.world_size() * sum(p.numel() * p.element_size() for p in trained.values()) <= _MOST_BYTES_APART:
-        return group.gather_results([own], group.world_size()) or []
-    used = {name for names in group.from_every_rank(list(own)) for name in names}
+        return group.gather(own) or []
+    used = set(group.distinct(own))
     mean = {n: own.get(n, torch.zeros(p.shape)) / group.world_size() for n, p in trained.items() if n in used}
     for part in mean.values():
         dist.all_reduce(part, group=group.object_group())

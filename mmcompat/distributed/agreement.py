@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any, Mapping
 
-from mmcompat.distributed.group import from_every_rank
+from mmcompat.distributed import group
 from mmcompat.errors import UserError
 from mmcompat.log import say
 from mmcompat.text import first_few
@@ -41,11 +41,9 @@ def warn_of_other_versions() -> None:
 
 
 def _differences(facts: Mapping[str, str]) -> list[str]:
-    first, *others = from_every_rank(dict(facts))
-    lines: dict[str, str] = {}
-    for rank, other in enumerate(others, 1):
-        for key in {**first, **other}:
-            ours, theirs = first.get(key, "absent"), other.get(key, "absent")
-            if ours != theirs:
-                lines.setdefault(key, f"{key} is {ours[:100]} on rank 0 and {theirs[:100]} on rank {rank}")
-    return list(lines.values())
+    first, lines = group.from_rank(0, dict(facts)), {}
+    for key in {**first, **facts}:
+        theirs, ours = first.get(key, "absent"), facts.get(key, "absent")
+        if ours != theirs:
+            lines[key] = f"{key} is {theirs[:100]} on rank 0 and {ours[:100]} on rank {group.rank()}"
+    return list(group.merged(lines, lambda lower, higher: {**lower, **higher, **lower}).values())

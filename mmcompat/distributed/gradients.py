@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 import torch
 import torch.distributed as dist
@@ -33,25 +33,28 @@ def reaching_all(loss: Tensor, model: nn.Module) -> Tensor:
             for parameter in part.parameters() if getattr(part, "with_cp", False) else ():
                 unused.pop(id(parameter), None)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    is_used = torch.tensor([id(parameter) not in unused for parameter in trained], dtype=torch.uint8)
-    exchange = dist.all_reduce(is_used, dist.ReduceOp.MAX, group.object_group(), async_op=True)  # during backward
+    vote = group.start_vote([id(parameter) not in unused for parameter in trained])  # during backward
     total = sum((parameter.flatten()[:0].sum() for parameter in unused.values()), loss)
 
-    def at_start_of_backward(_: Tensor) -> None:
-        untouched = [(place, p) for place, p in enumerate(trained) if id(p) in unused and p.grad is None]
+    untouched = [(place, p) for place, p in enumerate(trained) if id(p) in unused]
+    were_empty: list[tuple[int, nn.Parameter]] = []
 
-        def clear() -> None:
-            exchange.wait()
-            for place, parameter in untouched:
-                parameter.grad = parameter.grad if is_used[place] else None
+    def clear() -> None:
+        is_used = vote()
+        for place, parameter in were_empty:
+            parameter.grad = parameter.grad if is_used[place] else None
 
-        # DDP writes the gradients in a callback that it has yet to queue, and ours must come after that.
-        engine = torch.autograd.Variable._execution_engine
-        engine.queue_callback(lambda: engine.queue_callback(clear))
-
-    if total.requires_grad:
-        total.register_hook(at_start_of_backward)
+    if total.requires_grad and untouched:
+        total.register_hook(lambda _: were_empty.extend(each for each in untouched if each[1].grad is None))
+        after_backward(total, clear)
     return total
+
+
+def after_backward(loss: Tensor, call: Callable[[], None]) -> None:
+    """DDP writes the gradients in a callback that it has yet to queue, and ours must come after that."""
+    engine = torch.autograd.Variable._execution_engine
+    if loss.requires_grad:
+        loss.register_hook(lambda _: engine.queue_callback(lambda: engine.queue_callback(call)))
 
 
 def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:
@@ -65,4 +68,4 @@ def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:
     dist.all_reduce(extremes, dist.ReduceOp.MAX)
     if extremes[0] == -extremes[1]:
         return losses
-    return {name: losses.get(name, zero) for names in group.from_every_rank(list(losses)) for name in names}
+    return {name: losses.get(name, zero) for name in group.distinct(losses)}

@@ -1,67 +1,26 @@
-"""The process group, and exchanging Python objects in it."""
+"""Ranks, and exchanging Python objects between them. Objects travel in a tree, so a rank has few connections."""
 
 from __future__ import annotations
 
-import contextlib
 import datetime
-import io
+import hashlib
 import itertools
 import os
 import socket
-from typing import Any, Sequence, TypeVar
+from typing import IO, Any, Callable, Hashable, Iterable, Sequence, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from mmcompat import settings
-from mmcompat.distributed import job
-from mmcompat.distributed.launchers import torch_environment
-from mmcompat.distributed.network import choose_interface
-from mmcompat.distributed.peers import Heartbeat, PeerLost
+from mmcompat.distributed import messages
 
 Value = TypeVar("Value")
+Item = TypeVar("Item", bound=Hashable)
 
 # Ranks wait this long for one another's evaluation or scan. A rank that dies or stops is noticed sooner.
 _PATIENCE = datetime.timedelta(hours=12)
-_ARRIVAL = datetime.timedelta(minutes=15)
 _BYTES_AT_ONCE = 2**26
-_stores: list[Any] = []  # rank 0's serves the others for as long as it is referenced
 _object_groups: dict[Any, Any] = {}
-
-
-def start_on_cpu(launcher: str, port: int | None = None, timeout: Any = None, **options: Any) -> None:
-    os.environ.update(torch_environment(launcher, os.environ, port))
-    if not isinstance(timeout, datetime.timedelta):
-        timeout = datetime.timedelta(seconds=timeout or settings.current().peer_timeout)
-    if options.get("init_method", "env://") != "env://" or "store" in options:
-        dist.init_process_group("gloo", timeout=timeout, **options)
-        return
-    try:
-        shared, own_rank, size = next(dist.rendezvous("env://", timeout=max(timeout, _ARRIVAL)))
-        # torchrun's store outlives a restart, and still holds the addresses of the ranks before it.
-        store = dist.PrefixStore(f"attempt {job.restarts()}", shared)
-        choose_interface(store, own_rank, size)
-    except (RuntimeError, OSError) as error:
-        raise PeerLost(
-            f"The ranks did not all meet at {os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')} "
-            f"({str(error).splitlines()[0][:200]}). Check that every node was started and can reach that address, "
-            "and that no other job uses the port."
-        ) from error
-    _stores.append(shared)
-    dist.init_process_group("gloo", store=store, rank=own_rank, world_size=size, timeout=timeout)
-
-
-def watch_peers() -> None:
-    """Collective. It also picks Gloo's interface in a GPU job, whose objects travel by Gloo."""
-    if world_size() == 1 or "MASTER_PORT" not in os.environ or not (_stores or dist.get_backend() != "gloo"):
-        return
-    # A connection of its own, so that a heartbeat never queues behind the group's own waiting.
-    connection = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE)
-    _stores.append(connection)
-    store = dist.PrefixStore(f"watch {job.restarts()}", connection)
-    if dist.get_backend() != "gloo":
-        choose_interface(store, rank(), world_size())
-    Heartbeat(store, rank(), world_size()).start()
 
 
 def rank() -> int:
@@ -84,18 +43,32 @@ def object_group() -> Any:
     return _object_groups[dist.group.WORLD]
 
 
+def ranks_sharing(key: object) -> list[int]:
+    """Those that give the same key, such as their node's name."""
+    digest = int.from_bytes(hashlib.sha1(ascii(key).encode()).digest()[:7], "big")
+    return [other for other, theirs in enumerate(from_every_rank(digest)) if theirs == digest]
+
+
+def merged(value: Value, merge: Callable[[Value, Value], Value]) -> Value:
+    """All ranks' values, merged in their order. No rank holds more than two at once."""
+    return from_rank(0, _merged_on_first(value, merge))
+
+
+def distinct(items: Iterable[Item]) -> list[Item]:
+    """Of all ranks."""
+    return merged(list(dict.fromkeys(items)), lambda first, second: list(dict.fromkeys(first + second)))
+
+
 def from_every_rank(value: Value) -> list[Value]:
-    values = [value] * world_size()
-    if len(values) > 1:
-        dist.all_gather_object(values, value, group=object_group())
-    return values
+    """For small values only, since every rank gets them all."""
+    return merged([value], list.__add__)
 
 
 def from_rank(source: int, value: Value) -> Value:
-    box = [value]
-    if world_size() > 1:
-        dist.broadcast_object_list(box, src=source, group=object_group())
-    return box[0]
+    if world_size() == 1:
+        return value
+    content = _transfer(messages.encode(value) if rank() == source else None, _broadcasting(source))
+    return value if rank() == source else messages.decode(content)
 
 
 def barrier() -> None:
@@ -104,28 +77,78 @@ def barrier() -> None:
 
 
 def on_any_rank(flag: bool) -> bool:
-    flags = torch.tensor([flag], dtype=torch.int32)
-    if world_size() > 1:
-        dist.all_reduce(flags, group=object_group())
-    return bool(flags)
+    return start_vote([flag])()[0]
 
 
-def file_from_rank(source: int, path: str) -> io.BytesIO:
-    content = io.BytesIO()
-    with open(path, "rb") if rank() == source else contextlib.nullcontext() as file:
-        while piece := from_rank(source, file and file.read(_BYTES_AT_ONCE)):
-            content.write(piece)
-    content.seek(0)
-    return content
+def start_vote(flags: Sequence[bool]) -> Callable[[], list[bool]]:
+    """Does not wait. What it returns does, and tells for each flag whether any rank has set it."""
+    votes = torch.tensor(flags, dtype=torch.uint8)
+    work = dist.all_reduce(votes, dist.ReduceOp.MAX, object_group(), async_op=True) if world_size() > 1 else None
+
+    def result() -> list[bool]:
+        if work is not None:
+            work.wait()
+        return votes.bool().tolist()
+
+    return result
+
+
+def send_file(file: IO[bytes], source: int, target: int | None = None) -> None:
+    """`source` reads it, and `target`, or every other rank, writes it. Only they take part."""
+    move = _broadcasting(source) if target is None else _passing(source, target)
+    while piece := _transfer(file.read(_BYTES_AT_ONCE) if rank() == source else None, move):
+        if rank() != source:
+            file.write(piece)
+
+
+def gather(part: Value) -> list[Value] | None:
+    """On rank 0. The parts may hold the classes that its own does, such as a metric of the user's own brings."""
+    if world_size() == 1:
+        return [part]
+    own, *others = _merged_on_first([messages.encode(part)], list.__add__)
+    if rank() != 0:
+        return None
+    names = messages.names_in(own)
+    return [part, *(messages.decode(content, names) for content in others)]
 
 
 def gather_results(part: Sequence[Value], size: int) -> list[Value] | None:
     """All ranks' results in the dataset's order, on rank 0, less the sampler's padding. Parts may be unequal."""
-    parts = [part] * world_size()
-    if len(parts) > 1:
-        dist.gather_object(part, parts if rank() == 0 else None, dst=0, group=object_group())
-    if rank() != 0:
+    if (parts := gather(part)) is None:
         return None
     gap: Any = object()
     rows = itertools.zip_longest(*parts, fillvalue=gap)
     return [result for row in rows for result in row if result is not gap][:size]
+
+
+def _merged_on_first(value: Value, merge: Callable[[Value, Value], Value]) -> Value:
+    own, distance = rank(), 1
+    while distance < world_size():
+        if own & distance:
+            _transfer(messages.encode(value), _passing(own, own - distance))
+            break
+        if own + distance < world_size():
+            value = merge(value, messages.decode(_transfer(None, _passing(own + distance, own))))
+        distance *= 2
+    return value
+
+
+def _transfer(content: bytes | None, move: Callable[[torch.Tensor], object]) -> bytes:
+    """`content` is the sender's."""
+    length = torch.tensor([len(content or b"")])
+    move(length)
+    if not length:
+        return b""
+    buffer = bytearray(int(length) if content is None else content)
+    move(torch.frombuffer(buffer, dtype=torch.uint8))
+    return bytes(buffer) if content is None else content
+
+
+def _broadcasting(source: int) -> Callable[[torch.Tensor], object]:
+    return lambda tensor: dist.broadcast(tensor, source, object_group())
+
+
+def _passing(source: int, target: int) -> Callable[[torch.Tensor], object]:
+    if rank() == source:
+        return lambda tensor: dist.send(tensor, target, object_group())
+    return lambda tensor: dist.recv(tensor, source, object_group())

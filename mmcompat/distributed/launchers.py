@@ -6,9 +6,9 @@ import shutil
 import subprocess
 from typing import Mapping
 
+from mmcompat.distributed.network import LOOPBACK
 from mmcompat.errors import UserError
 
-_LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 29500
 # Rank, world size, local rank and local size: Open MPI, then MPICH and Intel MPI.
 _MPI_VARIABLES = (
@@ -32,7 +32,7 @@ def torch_environment(launcher: str, env: Mapping[str, str], port: int | None = 
         names = next((names for names in _MPI_VARIABLES if names[0] in env), _MPI_VARIABLES[0])
         _require(env, launcher, "mpirun", *names[:3])
         rank, size, local_rank = (env[name] for name in names[:3])
-        address = env.get("MASTER_ADDR") or (_LOOPBACK if env.get(names[3]) == size else "")
+        address = env.get("MASTER_ADDR") or (LOOPBACK if env.get(names[3]) == size else "")
         default_port = _DEFAULT_PORT
     else:
         raise UserError(f"There is no launcher {launcher!r}. Choose pytorch, slurm or mpi.")
@@ -53,7 +53,7 @@ def _require(env: Mapping[str, str], launcher: str, program: str, *names: str) -
 
 def _first_slurm_host(env: Mapping[str, str]) -> str:
     if env.get("SLURM_STEP_NUM_NODES", env.get("SLURM_NNODES")) == "1":
-        return _LOOPBACK
+        return LOOPBACK
     if not shutil.which("scontrol"):
         return ""
     nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", "")

@@ -12,25 +12,32 @@ from typing import Any
 
 import psutil
 
+LOOPBACK = "127.0.0.1"
 
-def choose_interface(store: Any, rank: int, world_size: int) -> None:
-    """Collective, through the store."""
-    master, own = _route(os.environ["MASTER_ADDR"])
+
+def choose_interface(store: Any, rank: int, world_size: int) -> str:
+    """Collective, through the store. Gives the address at which the other ranks reach this one."""
+    master, own = route(os.environ["MASTER_ADDR"])
     store.set(f"mmcompat/master as seen by {rank}", master)
-    if os.environ.get("GLOO_SOCKET_IFNAME"):
-        return
     if os.environ.get("LOCAL_WORLD_SIZE") == str(world_size):
-        own = "127.0.0.1"
+        own = LOOPBACK
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", _interface_of(own) or "lo")
     elif _is_loopback(own):
         # This is the master's node. Its right address is the one by which other nodes reached it.
         seen = (store.get(f"mmcompat/master as seen by {other}").decode() for other in reversed(range(world_size)))
         own = next((address for address in seen if not _is_loopback(address)), own)
-    interface = _interface_of("127.0.0.1" if _is_loopback(own) else own)
-    if interface:
+    own = LOOPBACK if _is_loopback(own) else own
+    if not os.environ.get("GLOO_SOCKET_IFNAME") and (interface := _interface_of(own)):
         os.environ["GLOO_SOCKET_IFNAME"] = interface
+    return own
 
 
-def _route(host: str) -> tuple[str, str]:
+def is_this_machine(host: str) -> bool:
+    address, own = route(host)
+    return address == own or _is_loopback(address)
+
+
+def route(host: str) -> tuple[str, str]:
     """The host's address, and ours towards it. Connecting a UDP socket sends nothing."""
     for family, kind, _, _, address in socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM):
         try:
@@ -39,7 +46,7 @@ def _route(host: str) -> tuple[str, str]:
                 return str(address[0]), probe.getsockname()[0]
         except OSError:
             continue
-    return "127.0.0.1", "127.0.0.1"
+    return LOOPBACK, LOOPBACK
 
 
 def _is_loopback(address: str) -> bool:

@@ -6,17 +6,24 @@ import atexit
 import contextlib
 import os
 import re
+import select
+import socket
 import sys
 import threading
 import time
+import uuid
 from typing import Any, Iterator
 
 from mmcompat import settings
 from mmcompat.errors import UserError
 
-_FINISHED = 2**40
+_BEAT, _RESTING, _WORKING, _ALARM = b".", b"r", b"w", b"!"
+_GRACE = 8  # seconds for a rank to end by itself, with its own message
+_LONGEST_CUT = 40  # seconds, for a job that restarts or holds GPUs
+_ARRIVAL = 900
 _LOST = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|Timed out waiting|(Read|Write) (error|timeout)|pair closure"
+    r"|Connection refused|Connection timed out|No route to host|Network is unreachable|failed to connect"
 )
 
 
@@ -30,7 +37,7 @@ def peer_failures() -> Iterator[None]:
         yield
     except RuntimeError as error:
         found = _LOST.search(str(error))
-        if not found or not re.search("gloo|pair closure", str(error)):
+        if not found or not re.search("(?i)gloo|pair closure", str(error)):
             raise
         if "imed out" in found.group() or "timeout" in found.group():
             what = f"did not answer within {settings.current().peer_timeout:g} s (mmcompat_cfg's peer_timeout)"
@@ -39,52 +46,121 @@ def peer_failures() -> Iterator[None]:
         raise PeerLost(f"Another rank {what}.") from error
 
 
-class Heartbeat:
-    """Each rank counts up in the store and watches the next one. A stopped process or a cut link falls silent.
+class Watch:
+    """Each rank holds a connection to its two neighbours in a ring, and ends when one is lost.
 
-    A peer that dies closes its sockets, which Gloo reports by itself.
+    NCCL would wait for ever, and Gloo until the step's end. A dead process closes its connection, a cut link times
+    out in the kernel, and a stopped process falls silent.
     """
 
-    def __init__(self, store: Any, rank: int, world_size: int) -> None:
-        self._store, self._rank, self._watched = store, rank, (rank + 1) % world_size
+    def __init__(self, links: dict[socket.socket, int], rank: int) -> None:
+        self._links, self._rank = links, rank
         self._timeout = settings.current().peer_timeout
-        self._interval = min(5, self._timeout / 5)
-        self._silent_for = 0.0
-        self._over = threading.Event()
-        self._exchanger = threading.Thread(target=self._exchange, daemon=True)
+        self._interval = min(2, self._timeout / 5)
+        self._is_resting = False
+        self._resting: set[socket.socket] = set()  # peers that need no one, and may leave
 
-    def start(self) -> None:
-        self._exchanger.start()
-        # A thread of its own, because a call to the store blocks when the link is cut.
-        threading.Thread(target=self._watch, daemon=True).start()
-        atexit.register(self._finish)
+    def set_resting(self, is_resting: bool) -> None:
+        self._is_resting = is_resting
+        self._tell(_RESTING if is_resting else _WORKING)
 
-    def _exchange(self) -> None:
-        last = None
-        with contextlib.suppress(RuntimeError):  # the store ends with the process that serves it
-            while not self._over.wait(self._interval):
-                self._store.add(f"mmcompat/beat {self._rank}", 1)
-                count = self._store.add(f"mmcompat/beat {self._watched}", 0)
-                if count != last or count >= _FINISHED:
-                    last, self._silent_for = count, 0
-            self._store.add(f"mmcompat/beat {self._rank}", _FINISHED)
-        self._over.set()
+    def run(self) -> None:
+        cause = self._wait_for_loss()
+        self._tell(_ALARM)
+        time.sleep(_GRACE)
+        if cause and not self._is_resting:
+            print(f"mmcompat: error: {cause}", file=sys.stderr, flush=True)
+            os._exit(1)  # the main thread is inside a collective, which nothing interrupts
 
-    def _watch(self) -> None:
-        # Counted in ticks, so that a pause of this process itself is not held against its peer.
-        while self._silent_for <= self._timeout:
-            time.sleep(self._interval)
-            if self._over.is_set():
-                return
-            self._silent_for += self._interval
-        print(
-            f"mmcompat: error: rank {self._rank} has not heard from rank {self._watched} for {self._timeout:g} s "
-            "(mmcompat_cfg's peer_timeout). It is stalled, or the network between them is down.",
-            file=sys.stderr,
-            flush=True,
-        )
-        os._exit(1)  # the main thread is inside a collective, which nothing interrupts
+    def _tell(self, message: bytes) -> None:
+        for link in list(self._links):
+            with contextlib.suppress(OSError):  # reading says the same
+                link.send(message, socket.MSG_DONTWAIT)
 
-    def _finish(self) -> None:
-        self._over.set()
-        self._exchanger.join(2)
+    def _wait_for_loss(self) -> str | None:
+        silence, next_beat = dict.fromkeys(self._links, 0.0), 0.0
+        while self._links:
+            if time.monotonic() >= next_beat:
+                self._tell(_BEAT)
+                next_beat = time.monotonic() + self._interval
+                # Counted in beats, so that a pause of this process itself is not held against its peer.
+                silence = {link: silence[link] + self._interval for link in self._links}
+            poller = select.poll()
+            for link in self._links:
+                poller.register(link, select.POLLIN)
+            ready = dict(poller.poll(1000 * max(0, next_beat - time.monotonic())))
+            for link, peer in list(self._links.items()):
+                if link.fileno() in ready:
+                    silence[link] = 0
+                    if cause := self._hear(link, peer):
+                        return cause
+                elif silence[link] > self._timeout:
+                    return _silent(self._rank, peer)
+        return None
+
+    def _hear(self, link: socket.socket, peer: int) -> str | None:
+        try:
+            heard = link.recv(4096)
+        except ConnectionError:
+            heard = b""
+        except OSError:
+            return _silent(self._rank, peer)
+        if _RESTING in heard or _WORKING in heard:
+            (self._resting.add if heard.rfind(_RESTING) > heard.rfind(_WORKING) else self._resting.discard)(link)
+        if not heard and link in self._resting:
+            del self._links[link]
+        elif not heard or _ALARM in heard:
+            return "Another rank has ended, or its connection broke. Its own output has the cause."
+        return None
+
+
+def _silent(rank: int, peer: int) -> str:
+    return (
+        f"rank {rank} has stopped hearing from rank {peer} (see mmcompat_cfg's peer_timeout). "
+        "It is stalled, or the network between them is down."
+    )
+
+
+_watches: list[Watch] = []
+
+
+def watch(store: Any, address: str, rank: int, size: int, is_impatient: bool) -> None:
+    """Collective, through the store."""
+    token, following = uuid.uuid4().hex, (rank + 1) % size
+    with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as listener:
+        store.set(f"watch {rank}", f"{address} {listener.getsockname()[1]} {token}")
+        host, port, their_token = store.get(f"watch {following}").decode().split()
+        forward = socket.create_connection((host, int(port)), _ARRIVAL)
+        forward.sendall(their_token.encode())
+        listener.settimeout(_ARRIVAL)
+        while (backward := listener.accept()[0]).recv(len(token), socket.MSG_WAITALL) != token.encode():
+            backward.close()
+    longest_cut = min(settings.current().peer_timeout, _LONGEST_CUT if is_impatient else 10**6)
+    for link in (forward, backward):
+        link.settimeout(None)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * longest_cut))
+    _watches.append(Watch({forward: following, backward: (rank - 1) % size}, rank))
+    threading.Thread(target=_watches[-1].run, daemon=True).start()
+    atexit.register(_rest_unless_failed)
+
+
+def _rest_unless_failed() -> None:
+    if not hasattr(sys, "last_value"):  # which an uncaught exception leaves
+        set_resting(True)
+
+
+def leave_without_rest() -> None:
+    """After a failure, which may yet be caught and turned into an exit status."""
+    atexit.unregister(_rest_unless_failed)
+
+
+def set_resting(is_resting: bool) -> None:
+    """A resting rank may leave, and does not mind who else does."""
+    for each in _watches:
+        each.set_resting(is_resting)
+
+
+def forget() -> None:
+    """For a forked process, whose parent goes on watching."""
+    _watches.clear()

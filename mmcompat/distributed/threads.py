@@ -17,13 +17,30 @@ _environment = dict(os.environ)
 _agreed_share: int | None = None
 
 
-def agree_on_shares() -> None:
+def agree_on_shares(may_pin: bool) -> None:
     """Collective. Launchers bind ranks in many ways, so the ranks compare what each really has."""
-    from mmcompat.distributed.group import from_every_rank
+    from mmcompat.distributed import group
 
     global _agreed_share
     own = cores.own_allowance()
-    _agreed_share = cores.share(own, from_every_rank(own))
+    everyone = group.from_every_rank(own)
+    _agreed_share = cores.share(own, everyone)
+    sharing = [rank for rank, other in enumerate(everyone) if other.host == own.host and other.cores & own.cores]
+    is_unbound = all(everyone[rank].cores == own.cores for rank in sharing) and 1 < len(sharing) <= len(own.cores)
+    asked = settings.current().threads or max(_count_in(name) for name in _COUNT_VARIABLES)
+    if may_pin and settings.current().pin and is_unbound and asked <= len(own.cores) // len(sharing):
+        _pin(cores.part_of(own, sharing.index(group.rank()), len(sharing), cores.memory_node))
+
+
+def _count_in(variable: str) -> int:
+    return int(_environment[variable]) if _environment.get(variable, "").isdigit() else 1
+
+
+def _pin(cpus: set[int]) -> None:
+    """Each thread has a mask of its own. Later ones, and loader workers, inherit it."""
+    for thread in psutil.Process().threads() if hasattr(os, "sched_setaffinity") else ():
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(thread.id, cpus & os.sched_getaffinity(thread.id))
 
 
 def own_cores() -> int:

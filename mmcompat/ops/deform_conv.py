@@ -57,17 +57,26 @@ def modulated_deform_conv2d(
     grid_y, grid_x = (_undeformed_positions(*axis).to(input.device, dtype) for axis in axes)
     out_h, out_w, kernel_area = len(grid_y), len(grid_x), kernel_h * kernel_w
 
-    def by_sample(field: Tensor, values: int) -> Tensor:
-        """(value, batch, out_h, out_w, kernel_h, kernel_w, deform group)"""
+    def fitted(field: Tensor, values: int) -> Tensor:
         planes = deform_groups * kernel_area * values
         if field.shape[:2] != (batch, planes) or field.shape[2] * field.shape[3] < out_h * out_w:
             raise ValueError(f"expected an offset or mask of {(batch, planes, out_h, out_w)}, got {tuple(field.shape)}")
         # DyHead passes a field larger than the output. mmcv's kernels read its leading elements, and weights are
         # trained that way.
-        field = field.flatten(1)[:, : planes * out_h * out_w].to(dtype)
-        field = field.reshape(batch, deform_groups, kernel_h, kernel_w, values, out_h, out_w)
+        return field.flatten(1)[:, : planes * out_h * out_w].to(dtype).reshape(batch, planes, out_h, out_w)
+
+    def by_sample(field: Tensor, values: int) -> Tensor:
+        """(value, batch, out_h, out_w, kernel_h, kernel_w, deform group)"""
+        field = fitted(field, values).reshape(batch, deform_groups, kernel_h, kernel_w, values, out_h, out_w)
         return field.permute(4, 0, 5, 6, 2, 3, 1).contiguous()
 
+    if input.device.type == "cuda":  # where torchvision's is twice as fast
+        from torchvision.ops import deform_conv2d as theirs
+
+        options = [None if bias is None else bias.to(dtype), _pair(stride), _pair(padding), _pair(dilation)]
+        modulation = None if mask is None else fitted(mask, 1)
+        shifts = fitted(offset, 2).nan_to_num(-1e6)  # at which it would read outside its memory
+        return theirs(input.to(dtype), shifts, weight.to(dtype), *options, modulation).to(offset.dtype)
     with torch.autocast(input.device.type, enabled=False):
         shift_y, shift_x = by_sample(offset, 2)
         y = shift_y + grid_y.view(out_h, 1, kernel_h, 1, 1)

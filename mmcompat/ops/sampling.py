@@ -13,6 +13,8 @@ from torch import Tensor
 
 def sum_rows(table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor) -> Tensor:
     """Bag `b` is the sum of `weights[t] * table[rows[t]]` over the taps `t` from `starts[b]` to the next start."""
+    if table.device.type != "cpu":  # CUDA's kernel works out its places in the indices' own type
+        rows, starts = rows.long(), starts.long()
     return F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights)
 
 

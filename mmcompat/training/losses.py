@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mmcompat.data.loading.collate import files_in
 from mmcompat.distributed import group, job
-from mmcompat.distributed.gradients import reaching_all
+from mmcompat.distributed.gradients import after_backward, reaching_all
 from mmcompat.errors import UserError
 from mmcompat.training.run import Run
 from mmcompat.validation.trial import current_trial
@@ -27,8 +27,10 @@ def guarded(
     if not run.stepping.scales_loss() and current_trial.get() is None:  # whose weights are random
         _require_finite(losses, run.stepping.iteration, run.batch)
     loss, logged = parse(losses)
-    if isinstance(run.stepping.model, DistributedDataParallel) and not run.stepping.model.find_unused_parameters:
-        loss = reaching_all(loss, model)
+    if isinstance(run.stepping.model, DistributedDataParallel):
+        loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model)
+        for hook in run.hooks:
+            after_backward(loss, hook.backward_ends)
     return loss, logged
 
 

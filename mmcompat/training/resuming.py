@@ -6,16 +6,22 @@
 from __future__ import annotations
 
 import dataclasses
+import io
+import itertools
 import logging
 import math
 import os
+import sys
+import time
 import uuid
+import zlib
 from pathlib import Path
 from typing import Any, Sequence
 
 from mmcompat.checkpoints import latest, loading
-from mmcompat.checkpoints.run_state import GRADIENTS_KEY, SavedRunState, meta_of, saved_state_of
+from mmcompat.checkpoints.run_state import FEEDBACK_KEY, GRADIENTS_KEY, SavedRunState, meta_of, saved_state_of
 from mmcompat.distributed import group, job
+from mmcompat.distributed.claims import Claim
 from mmcompat.errors import UserError
 from mmcompat.interfaces import ConfigDict
 from mmcompat.log import say
@@ -23,6 +29,7 @@ from mmcompat.text import first_few
 from mmcompat.training.run import Run
 
 _CLOCK_SLACK = 3600  # between this node and a file server
+_runs = itertools.count()  # a script may train twice, and the second time is no restart
 
 
 @dataclasses.dataclass
@@ -36,14 +43,19 @@ class ResumeRequest:
 
 def decide(run: Run, request: ResumeRequest, seed: int) -> str | None:
     """Collective. The name to resume from, if any. Its content is then provided on every rank."""
-    own_job = job.name()
-    job_name, first_seed, lineage = group.from_rank(0, (own_job, seed, uuid.uuid4().hex))
+    # A restart's ranks may be on other nodes, and need not count as restarted. One node that knows the job is enough.
+    key = f"name-{zlib.crc32(ascii((sys.argv, request.locations.work_dir, next(_runs))).encode())}"
+    known = group.distinct(filter(None, [job.noted(key)]))
+    new_name = f"{uuid.uuid4().hex} {time.time():.0f}"
+    job_name, first_seed, lineage = group.from_rank(0, ([*known, new_name][0], seed, uuid.uuid4().hex))
+    run.claim = Claim(request.locations.work_dir, job_name)
+    job.note(key, job_name)
     run.position.saved = SavedRunState(lineage=lineage, job=job_name, seed=first_seed, world_size=group.world_size())
     automatic, has_explicit = group.from_rank(0, (request.automatic, request.resume_from is not None))
 
     found = None
-    if group.on_any_rank(bool(own_job) and job.restarts() > 0):
-        found = _newest(request, job_name, job.noted_at("started") - _CLOCK_SLACK)
+    if known:
+        found = _newest(request, job_name, int(job_name.split()[1]) - _CLOCK_SLACK)
     if found is None and automatic and not has_explicit:
         found = _newest(request)
     name = share(run, found[1], found[0]) if found else share(run, request.resume_from)
@@ -54,12 +66,13 @@ def decide(run: Run, request: ResumeRequest, seed: int) -> str | None:
         return None
 
     checkpoint = run.shared_checkpoints[name]
-    meta = {key: value for key, value in meta_of(checkpoint).items() if key != GRADIENTS_KEY}
+    meta = {key: value for key, value in meta_of(checkpoint).items() if key not in (GRADIENTS_KEY, FEEDBACK_KEY)}
     if "iter" not in meta or "epoch" not in meta:
         raise UserError(f"{name} holds weights but no training state. To start from them, use load_from.")
     before = saved_state_of(meta) or SavedRunState()
     run.resumed_from, run.resumed = name, meta
     run.position.accumulated = checkpoint["meta"].pop(GRADIENTS_KEY, [])
+    run.position.feedback = checkpoint["meta"].pop(FEEDBACK_KEY, {})
     if before.is_interim and Path(name).resolve().parent in [folder.resolve() for folder in request.locations.folders]:
         run.position.interim_checkpoint = name
     run.position.saved.sampler_seed = before.sampler_seed
@@ -84,7 +97,10 @@ def share(run: Run, name: str | None, holder: int | None = None) -> str | None:
     elif group.world_size() == 1:
         checkpoint = loading.load(os.path.expanduser(name), "cpu", name)
     else:
-        checkpoint = loading.load(group.file_from_rank(holder, os.path.expanduser(name)), "cpu", name)
+        with open(os.path.expanduser(name), "rb") if group.rank() == holder else io.BytesIO() as file:
+            group.send_file(file, holder)
+            file.seek(0)
+            checkpoint = loading.load(file, "cpu", name)
     # Hooks look for 'state_dict' before any wrapper is seen through.
     has_state = not isinstance(checkpoint, dict) or "state_dict" in checkpoint
     run.shared_checkpoints[name] = checkpoint if has_state else dict(state_dict=checkpoint, meta=meta_of(checkpoint))
@@ -94,7 +110,7 @@ def share(run: Run, name: str | None, holder: int | None = None) -> str | None:
 def _newest(request: ResumeRequest, job_name: str = "", not_before: float = 0) -> tuple[int, str] | None:
     """The rank that holds it, and its path there."""
     place = (group.node_name(), os.path.abspath(request.locations.work_dir))
-    is_first_here = group.from_every_rank(place).index(place) == group.rank()
+    is_first_here = group.ranks_sharing(place)[0] == group.rank()
     outcome: tuple[Any, Sequence[str], str] = (None, [], "")
     try:
         outcome = (*latest.search(request.locations, job_name, not_before), "") if is_first_here else outcome

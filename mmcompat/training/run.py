@@ -14,15 +14,17 @@ from mmcompat import log, settings
 from mmcompat.checkpoints.run_state import SavedRunState
 from mmcompat.data.building import JobData, StockOrder, job_data
 from mmcompat.data.loading.order import SeededBatches
-from mmcompat.distributed import group, threads
+from mmcompat.distributed import group, peers, threads
 from mmcompat.distributed.accumulated import Gradients
-from mmcompat.distributed.peers import peer_failures
+from mmcompat.distributed.averaging import Feedback
+from mmcompat.distributed.claims import Claim
 from mmcompat.distributed.signals import heed_sigterm_from_parent_only
 from mmcompat.errors import explaining_lack_of_memory
 from mmcompat.interfaces import Config, ConfigDict, Engine, Library, RunnerView, SplitPlan
 from mmcompat.recipes.reading import settings_of
 from mmcompat.structure import leaves
 from mmcompat.training.hooks import Hook, hooks_for
+from mmcompat.training.hooks.exchange import Exchange
 from mmcompat.tuning.machine import keep_freed_memory
 from mmcompat.validation.job import validate_run
 
@@ -44,6 +46,7 @@ class Position:
     # 2.x counts a save inside an iteration as if that iteration were still to come. This corrects its meta.
     counters: dict[str, int] = dataclasses.field(default_factory=dict)
     accumulated: list[Gradients] = dataclasses.field(default_factory=list)  # about to be saved or restored
+    feedback: Feedback = dataclasses.field(default_factory=dict)  # likewise
     saved_after: int = -1  # iterations
     interim_checkpoint: str | None = None  # one that a SIGTERM left, and that the next save supersedes
 
@@ -63,6 +66,8 @@ class Run:
         self.model: nn.Module | None = None
         self.batch: object = None
         self.stepping: RunnerView | None = None  # during a training step
+        self.claim: Claim | None = None
+        self.exchange = Exchange(self)
         self.hooks: list[Hook] = hooks_for(self)
         self._loader_workers = 0
 
@@ -70,15 +75,23 @@ class Run:
         """Until another run is. mmdet 2.x's tools begin a run in one call, and go on with it in others."""
         _current.set(self)
         job_data.set(self.data)
+        peers.set_resting(False)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         former = current_run()
         self.make_current()
         try:
-            with settings.fixed(self.settings), peer_failures(), explaining_lack_of_memory():
+            with settings.fixed(self.settings), peers.peer_failures(), explaining_lack_of_memory():
                 yield
+        except BaseException:
+            peers.leave_without_rest()
+            raise
+        else:
+            peers.set_resting(former in (None, self))
         finally:
+            if self.claim is not None:
+                self.claim.release()
             for hook in self.hooks:
                 hook.close()
             log.forget()

@@ -17,7 +17,9 @@ _SECTIONS = (
     *("model", "optimizer", "optimizer_config", "optim_wrapper", "auto_scale_lr", "fp16"),
     *("runner", "lr_config", "workflow", "train_cfg", "param_scheduler"),
 )
-_SINGLE_KEYS = re.compile(r"(samples_per_gpu|batch_size|evaluation\.interval|\.times|\.classes|\.precision)$")
+_SINGLE_KEYS = re.compile(
+    r"(samples_per_gpu|batch_size|evaluation\.interval|\.times|\.classes|\.precision|\.gradients|\.validate)$"
+)
 _PATHS = re.compile(r"checkpoint|pretrained|ckpt|teacher_config|language_model\.name|_scope_")
 
 
@@ -36,12 +38,11 @@ def require_same_job(config: Config, dialect: ConfigDialect | None) -> None:
         leaves = leaf_datasets((dialect and dialect.dataset_of(config, split)) or [])
         paths = [path for leaf in leaves for path in annotation_files(leaf)]
         files.update({f"the content of {split}'s annotation file {n}": path for n, path in enumerate(paths, 1)})
-    places = group.from_every_rank((group.node_name(), list(map(os.path.abspath, files.values()))))
-    if any(place != places[0] for place in places):
-        everywhere = group.from_every_rank({name: _content(path) for name, path in files.items()})
+    if len(group.ranks_sharing((group.node_name(), list(map(os.path.abspath, files.values()))))) < group.world_size():
+        everywhere = group.distinct((name, _content(path)) for name, path in files.items())
         for name, path in files.items():
             # A file that is missing here is validation's to name, if the run uses it.
-            digests = {of_rank.get(name, "") for of_rank in everywhere}
+            digests = {digest for each, digest in everywhere if each == name}
             if len(digests) > 1 and "" not in digests:
                 facts[name] = f"#{_content(path, as_json=True)}"
     agreement.require_same(facts)

@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
-from mmcompat.checkpoints.run_state import GRADIENTS_KEY, KEY
+from mmcompat.checkpoints.latest import pointed_at
+from mmcompat.checkpoints.run_state import FEEDBACK_KEY, GRADIENTS_KEY, KEY
 from mmcompat.checkpoints.saving import file_identity
-from mmcompat.distributed import accumulated, group
+from mmcompat.distributed import accumulated, group, job
 from mmcompat.files import replacing
 from mmcompat.interfaces import ConfigDict, RunnerView
 from mmcompat.structure import unwrapped
@@ -19,11 +20,14 @@ from mmcompat.structure import unwrapped
 if TYPE_CHECKING:
     from mmcompat.training.run import Run
 
+_SPARE = "spare.pth"
+
 
 def additions_to_meta(run: Run) -> ConfigDict:
     position, classes = run.position, list(map(str, run.classes)) if run.classes else None
     saved = dataclasses.asdict(dataclasses.replace(position.saved, classes=classes, saved_at=time.time()))
-    return {KEY: saved, **({GRADIENTS_KEY: position.accumulated} if position.accumulated else {})}
+    tensors = {GRADIENTS_KEY: position.accumulated, FEEDBACK_KEY: position.feedback}
+    return {KEY: saved, **{key: value for key, value in tensors.items() if value}}
 
 
 @contextlib.contextmanager
@@ -32,11 +36,13 @@ def resumable(run: Run, runner: RunnerView) -> Iterator[None]:
     position = run.position
     if runner.accumulates_gradients():
         position.accumulated = accumulated.collect(unwrapped(runner.model))
+    position.feedback = run.exchange.averager.feedback() if run.exchange.averager else {}
     superseded, identity = position.interim_checkpoint, file_identity(position.interim_checkpoint or "")
     try:
         yield
     finally:
-        position.accumulated = []
+        position.accumulated, position.feedback = [], {}
+    _keep_a_spare(run, runner)
     position.saved_after, position.interim_checkpoint = position.counters.get("iter", runner.iteration), None
     if (
         superseded
@@ -46,6 +52,22 @@ def resumable(run: Run, runner: RunnerView) -> Iterator[None]:
         and file_identity(superseded) == identity
     ):
         os.remove(superseded)
+
+
+def _keep_a_spare(run: Run, runner: RunnerView) -> None:
+    """Collective. A job that restarts may do so without rank 0's node, and so without its disk."""
+    if not group.on_any_rank(job.can_restart()):
+        return
+    has_own_disk = group.rank() > 0 and run.claim is not None and run.claim.is_held
+    keeper = group.merged(group.rank() if has_own_disk else 0, lambda lower, higher: lower or higher)
+    path = group.from_rank(0, pointed_at(runner.work_dir) if group.rank() == 0 else None) if keeper else None
+    if path and group.rank() == 0:
+        with open(path, "rb") as file:
+            group.send_file(file, 0, keeper)
+    elif path and group.rank() == keeper:
+        with replacing(Path(runner.work_dir, _SPARE)) as partial, open(partial, "wb") as spare:
+            group.send_file(spare, 0, keeper)
+        point_at(runner.work_dir, os.path.join(runner.work_dir, _SPARE))
 
 
 def save_interim(run: Run, runner: RunnerView) -> str:

@@ -18,7 +18,7 @@ from mmcompat.validation.report import Report
 def check_datasets(
     datasets: Sequence[CheckedDataset], model: ModelFacts, share: WorkShare, trained: list[Fingerprint]
 ) -> Report:
-    """This rank's part. Collective, through `share.gather`."""
+    """This rank's part. Collective, through `share`."""
     report = Report()
     if share.place == 0:
         for dataset in datasets:

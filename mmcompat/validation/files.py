@@ -8,6 +8,7 @@ import functools
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from mmcompat.data.image_files import QUARTER_TURNS
+from mmcompat.data.loading.label_maps import meaning_of, survey
 from mmcompat.findings import Entry, Severity
 from mmcompat.interfaces import Sample
 from mmcompat.text import first_few
@@ -27,7 +28,7 @@ class WorkShare:
     place: int = 0  # among the ranks that see the same files
     size: int = 1
     threads: int = 1
-    gather: Callable[[Any], list[Any]] = lambda value: [value]  # over all ranks
+    distinct: Callable[[Iterable[Any]], list[Any]] = lambda items: list(dict.fromkeys(items))  # over all ranks
     progress: Progress = lambda items, total: items
 
 
@@ -36,6 +37,7 @@ def check_files(
 ) -> list[Entry]:
     """This rank's training images are added to `trained`, with which evaluated ones are compared."""
     parts = [(dataset, dataset.samples[share.place :: share.size]) for dataset in datasets if dataset.opens_images]
+    _survey_palettes(parts, share)
     facts = _scan(parts, share)
     entries: list[Entry] = []
     evaluated: list[Fingerprint] = []
@@ -57,14 +59,22 @@ def check_files(
                 if dataset.split == "train" and not dataset.table.panoptic:
                     labels.update(map(dataset.map_label, found.values))
 
-    gathered = share.gather((evaluated, labels))
-    entries += find_copies(trained, list(dict.fromkeys(each for of_rank, _ in gathered for each in of_rank)))
-    labels = labels.union(*(of_rank for _, of_rank in gathered))
+    entries += find_copies(trained, share.distinct(evaluated))
+    labels = set(share.distinct(labels))
     if model.semantic_classes and model.ignore_index in labels and len(labels) <= 2 and labels & {0, 255} == labels:
         source = next(dataset.table.source for dataset in datasets if dataset.split == "train")
         note = f"its maps hold only {sorted(labels)}, and {model.ignore_index} is the ignore index"
         entries.append(Entry("map-nothing-to-learn", source, note))
     return entries
+
+
+def _survey_palettes(parts: Sequence[tuple[CheckedDataset, Sequence[Sample]]], share: WorkShare) -> None:
+    """One map's reading depends on the palettes of all."""
+    readers = [(each.map_reader, samples) for each, samples in parts if each.map_reader]
+    own = [(reader.key, *found) for reader, samples in readers for found in survey(s.map for s in samples if s.map)]
+    everyones = share.distinct(own)
+    for reader, _ in readers:
+        reader.palette_meaning = meaning_of((palette, path) for key, palette, path in everyones if key == reader.key)
 
 
 def _scan(
@@ -76,8 +86,7 @@ def _scan(
         if dataset.table.panoptic:
             job = (inspection.inspect_panoptic, "panoptic")
         elif dataset.map_reader:
-            # One map's reading depends on the palettes of all.
-            salt = cache.digest(dataset.map_reader.colours, cache.stamps(s.map for s in dataset.samples if s.map))
+            salt = cache.digest(dataset.map_reader.colours, dataset.map_reader.palette_meaning)
             job = (functools.partial(inspection.inspect_map, reader=dataset.map_reader), salt)
         else:
             continue

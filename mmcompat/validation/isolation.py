@@ -18,6 +18,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from mmcompat.distributed import peers
 from mmcompat.findings import Entry
 from mmcompat.validation.report import Report
 
@@ -105,10 +106,19 @@ def _be_child(work: Callable[[str], list[Entry]], folder: str, threads: int, sen
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - until the process ends
-    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MMCOMPAT_JOB", "TORCHELASTIC_ERROR_FILE"):
+    for name in (
+        "RANK",
+        "LOCAL_RANK",
+        "WORLD_SIZE",
+        "LOCAL_WORLD_SIZE",
+        "MMCOMPAT_JOB",
+        "TORCHELASTIC_MAX_RESTARTS",
+        "TORCHELASTIC_ERROR_FILE",
+    ):
         os.environ.pop(name, None)
     os.environ["HF_HUB_OFFLINE"] = "1"
     # The job's ranks and its GPU are the parent's.
+    peers.forget()
     if dist.is_available():
         dist.distributed_c10d.GroupMember.WORLD = None
     vars(torch.cuda).update(is_available=lambda: False, device_count=lambda: 0)

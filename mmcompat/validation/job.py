@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import json
 import logging
 import os
 import time
@@ -23,7 +24,7 @@ from mmcompat.recipes.mistakes import config_mistakes
 from mmcompat.scopes import holding
 from mmcompat.structure import leaves
 from mmcompat.text import first_few
-from mmcompat.validation import cache, job_cache, slips, trial
+from mmcompat.validation import job_cache, slips, trial
 from mmcompat.validation.causes import explain
 from mmcompat.validation.checks import check_datasets, under_settings
 from mmcompat.validation.copies import Fingerprint
@@ -61,15 +62,16 @@ def check_config(library: Library, config: Config, for_testing: bool, share: Wor
 
 def validate_run(library: Library, config: Config, plans: Sequence[SplitPlan], data: JobData) -> None:
     """Collective: all ranks stop, or go on, together."""
-    node = cache.digest(group.node_name(), job_cache.key_of(config, plans))
-    nodes = group.from_every_rank(node)
-    share = WorkShare(nodes[: group.rank()].count(node), nodes.count(node), threads.own_cores(), group.from_every_rank)
-    report = _Job(library, config, plans, share, is_running=True).report()
+    here = group.ranks_sharing((group.node_name(), job_cache.key_of(config, plans)))
+    share = WorkShare(here.index(group.rank()), len(here), threads.own_cores(), group.distinct)
+    job = _Job(library, config, plans, share, is_running=True)
+    report = job.report()
+    data.palette_meanings.update(job.palette_meanings)
     if not report.ok:
         errors = [entry for entry in report.entries if entry.severity == Severity.ERROR]
         raise UserError(f"this job is not fit to run.\n{render(errors)}\n`mmcompat check` gives the whole report.")
     data.known_bad.update(entry.image or "" for entry in report.entries if entry.is_skipped)
-    data.validated_sources.update(summary.source for summary in report.summaries)
+    data.validated_sources.update(group.distinct(summary.source for summary in report.summaries))
     say(f"data checked\n{report}", logging.INFO)
 
 
@@ -87,14 +89,18 @@ class _Job:
         self._ranks = group.world_size()
         self._trained: list[Fingerprint] = []
         self._splits: list[_Split] = []
+        self.palette_meanings: dict[str, str] = {}
         self._metric_tables: list[Table] = []
 
     def report(self) -> Report:
         """Collective, through `share`. One rank of each node looks at that node's cache."""
         key = job_cache.key_of(self.config, self.plans, self._ranks, self.is_running or self.config.get("load_from"))
-        cached = self.share.gather(job_cache.read(key) if self.share.place == 0 else {})
-        if None not in cached:
-            return Report.from_json(cached[0])
+        cached = job_cache.read(key) if self.share.place == 0 else {}
+        if not any(self.share.distinct([cached is None])):
+            self.palette_meanings.update(self.share.distinct(cached.get("palettes", {}).items()))
+            return Report.from_json(
+                json.loads(self.share.distinct(map(json.dumps, filter(None, [cached.get("report")])))[0])
+            )
         started = time.time_ns()
         with holding(job_data, self._data), own_random_state(), contextlib.redirect_stdout(io.StringIO()):
             report = self._check(self.plans, tries_job=True)
@@ -108,7 +114,7 @@ class _Job:
         )
         if report.ok and self.share.place == 0 and is_listed:
             files = [path for split in self._splits for path in job_cache.files_behind(self.config, *split)]
-            job_cache.write(key, files, report.to_json(), started)
+            job_cache.write(key, files, dict(report=report.to_json(), palettes=self.palette_meanings), started)
         return report
 
     def _check(self, plans: Sequence[SplitPlan], tries_job: bool) -> Report:
@@ -119,12 +125,14 @@ class _Job:
         entries, splits = self._build(plans)
         datasets = [each for split in splits for each in split.described]
         part = check_datasets(datasets, self._model, self.share, self._trained)
-        parts = self.share.gather((entries + part.entries, part.summaries))
-        report.entries += under_settings(dict.fromkeys(entry for found, _ in parts for entry in found), datasets)
-        report.summaries = parts[0][1]
+        report.entries += under_settings(self.share.distinct(entries + part.entries), datasets)
+        report.summaries = part.summaries
+        for reader in filter(None, (each.map_reader for each in datasets if each.opens_images)):
+            if isinstance(reader.palette_meaning, str):
+                self.palette_meanings[reader.key] = reader.palette_meaning
         self._data.known_bad.update(entry.image or "" for entry in report.entries if entry.is_skipped)
         tried = self._try(splits, tries_job) if report.ok and self.share.place == 0 else []
-        report.entries += under_settings(dict.fromkeys(e for found in self.share.gather(tried) for e in found), [])
+        report.entries += under_settings(self.share.distinct(tried), [])
         return report
 
     def _build(self, plans: Sequence[SplitPlan]) -> tuple[list[Entry], list[_Split]]:

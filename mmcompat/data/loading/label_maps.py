@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import io
-from typing import IO, Any, Callable, Mapping, Sequence
+import os
+from typing import IO, Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -26,6 +28,7 @@ class MapReader:
 
     def __init__(self, paths: Sequence[str], colours: Mapping[tuple[int, ...], int]) -> None:
         self._paths = "\0".join(paths)  # one object, which forked workers share without copying it
+        self.key = hashlib.sha1(os.fsencode(self._paths)).hexdigest()
         self.colours = dict(colours)
 
     def read(self, content: bytes, path: str, decode: Callable[[bytes], Any]) -> np.ndarray:
@@ -88,34 +91,42 @@ class MapReader:
         unknown = ["#" + "".join(f"{part:02x}" for part in c) for c in found if tuple(c) not in self.colours]
         return Unreadable.because(Entry("map-colours", path, f"it has the colours {first_few(unknown, 8)}"))
 
-    def survey_if_needed(self) -> None:
-        """Before workers fork, so that they do not each read every header."""
-        if any(_palette_of_file(path) is not None for path in self._paths.split("\0", 3)[:3]):
+    def survey_if_needed(self, known: Mapping[str, str]) -> None:
+        """Before workers fork, so that they do not each read every header. Validation may have, on all ranks."""
+        if self.key in known:
+            self.palette_meaning = known[self.key]
+        elif any(palette for palette, _ in survey(self._paths.split("\0", 3)[:3])):
             self.palette_meaning  # noqa: B018
 
     @functools.cached_property
     def palette_meaning(self) -> str | Entry:
-        """'indices', 'greys', 'unknown' where the files cannot be listed, or the disagreement."""
-        first_with: dict[bytes, str] = {}
-        all_have_one = True
-        for path in self._paths.split("\0"):
-            palette = _palette_of_file(path)
-            if palette is None:
-                all_have_one = False
-            else:
-                first_with.setdefault(palette.tobytes(), path)
-        palettes = {path: np.frombuffer(raw, np.uint8).reshape(-1, 3) for raw, path in first_with.items()}
-        if not palettes:
-            return "unknown"
-        if all(map(_is_grey, palettes.values())):
-            return "indices" if len(palettes) == 1 and all_have_one else "greys"
-        # Writers cut a palette after the last index used, or fill it up with one colour.
-        palettes = {path: _without_filling(palette) for path, palette in palettes.items()}
-        longest = max(palettes, key=lambda path: len(palettes[path]))
-        for path, palette in palettes.items():
-            if not np.array_equal(palette, palettes[longest][: len(palette)]):
-                return Entry("map-palettes", path, f"its palette is not that of {longest}")
-        return "indices"
+        return meaning_of(survey(self._paths.split("\0")))
+
+
+def survey(paths: Iterable[str]) -> list[tuple[bytes, str]]:
+    """Each palette, with the first file that has it. An empty one stands for none."""
+    first_with: dict[bytes, str] = {}
+    for path in paths:
+        palette = _palette_of_file(path)
+        first_with.setdefault(b"" if palette is None else palette.tobytes(), path)
+    return list(first_with.items())
+
+
+def meaning_of(surveyed: Iterable[tuple[bytes, str]]) -> str | Entry:
+    """'indices', 'greys', 'unknown' where the files cannot be listed, or the disagreement."""
+    first_with = dict(reversed(list(surveyed)))
+    palettes = {path: np.frombuffer(raw, np.uint8).reshape(-1, 3) for raw, path in reversed(first_with.items()) if raw}
+    if not palettes:
+        return "unknown"
+    if all(map(_is_grey, palettes.values())):
+        return "indices" if len(first_with) == 1 else "greys"
+    # Writers cut a palette after the last index used, or fill it up with one colour.
+    palettes = {path: _without_filling(palette) for path, palette in palettes.items()}
+    longest = max(palettes, key=lambda path: len(palettes[path]))
+    for path, palette in palettes.items():
+        if not np.array_equal(palette, palettes[longest][: len(palette)]):
+            return Entry("map-palettes", path, f"its palette is not that of {longest}")
+    return "indices"
 
 
 def _decoded(content: bytes, path: str, decode: Callable[[bytes], Any]) -> np.ndarray:

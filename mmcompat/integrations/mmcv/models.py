@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mmcompat import settings
 from mmcompat.distributed.sync_bn import convert_for_cpu
 from mmcompat.errors import UserError
-from mmcompat.integrations.mmcv.ops import has_compiled_ops
+from mmcompat.integrations.mmcv.ops import has_compiled_ops, has_compiled_ops_for
 from mmcompat.patching import Original, wraps
 from mmcompat.recipes.mistakes import config_mistakes
 from mmcompat.tuning import kernels, regions
@@ -55,7 +55,7 @@ def require_ops(model: nn.Module, on_cpu: bool) -> None:
     used = {home.rpartition(".")[2] for home in homes if home.startswith("mmcv.ops.")}
     missing = used - _PLAIN
     if has_compiled_ops():
-        missing = missing - _CPU_KERNELS if on_cpu else set()
+        missing = set() if not on_cpu and has_compiled_ops_for("cuda") else missing - _CPU_KERNELS
     if missing:
         needs = [f"{op} needs {'' if op in _CPU_KERNELS else 'a GPU and '}compiled mmcv" for op in sorted(missing)]
         raise UserError(f"This model uses ops that cannot run here: {'; '.join(needs)}.")

@@ -58,6 +58,15 @@ def has_compiled_ops() -> bool:
     return True
 
 
+def has_compiled_ops_for(device: str) -> bool:
+    """mmcv may have been compiled on a machine without CUDA."""
+    if device == "cpu" or not has_compiled_ops():
+        return False
+    from mmcv import _ext
+
+    return device != "cuda" or _ext.get_compiling_cuda_version() != "not available"
+
+
 @wraps("ops-import", "mmcv.utils.ext_loader:load_ext", ANY_VERSION, "`mmcv.ops` imports without compiled ops.")
 def load_extension(original: Original, name: str, funcs: Any) -> Any:
     return original(name, funcs) if name != "_ext" or has_compiled_ops() else _NoExtension()
@@ -66,7 +75,7 @@ def load_extension(original: Original, name: str, funcs: Any) -> Any:
 def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
     def routed(*args: Any, **kwargs: Any) -> Any:
         tensor = args[0] if args else kwargs["input" if "input" in kwargs else "features"]
-        is_theirs = has_compiled_ops() and (tensor.device.type != "cpu" or torch.onnx.is_in_onnx_export())
+        is_theirs = has_compiled_ops_for(tensor.device.type) or (has_compiled_ops() and torch.onnx.is_in_onnx_export())
         return (compiled if is_theirs else ours)(*args, **kwargs)
 
     return routed
@@ -97,7 +106,7 @@ def route_attention(function: Any) -> Any:
     def apply(value: Any, shapes: Any, level_starts: Any, locations: Any, weights: Any, im2col_step: int) -> Any:
         from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 
-        if has_compiled_ops() and value.device.type != "cpu":
+        if has_compiled_ops_for(value.device.type):
             return function.apply(value, shapes, level_starts, locations, weights, im2col_step)
         return multi_scale_deformable_attn_pytorch(value, shapes, locations.to(value), weights.to(value))
 

@@ -4,6 +4,6 @@ from mmcompat.integrations.mmdet import coco, models, pipelines, toolchain, voc 
 from mmcompat.integrations.mmdet.libraries import Mmdet2, Mmdet3
 from mmcompat.integrations.mmdet.v2 import datasets, runner, start  # noqa: F401
 from mmcompat.integrations.mmdet.v3 import datasets as datasets_3  # noqa: F401
-from mmcompat.integrations.mmdet.v3 import preprocessor  # noqa: F401
+from mmcompat.integrations.mmdet.v3 import metrics, preprocessor  # noqa: F401
 
 LIBRARIES = (Mmdet2(), Mmdet3())

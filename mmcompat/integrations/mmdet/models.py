@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 from mmcompat.integrations.engine.engines import installed_engine
 from mmcompat.ops.masks import boxes_of_masks
 from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
+from mmcompat.scopes import holding
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
 
 _INFERENCE = "mmdet.apis.inference"
@@ -134,3 +136,25 @@ def _with_boxes(found: Any) -> Any:
 def repeat_palette(original: Original, palette: Any, num_classes: int) -> Any:
     is_short = isinstance(palette, list) and 0 < len(palette) < num_classes
     return original(palette * num_classes if is_short else palette, num_classes)
+
+
+_POINTS = "RepPoints' assigner indexes a range on the CPU with a mask on the GPU."
+_points_device: contextvars.ContextVar[Any] = contextvars.ContextVar("points_device", default=None)
+
+
+def assign_on_one_device(original: Original, *args: Any, **kwargs: Any) -> Any:
+    given = arguments(original, *args, **kwargs).arguments
+    with holding(_points_device, (given["points"] if "points" in given else given["pred_instances"].priors).device):
+        return original(*args, **kwargs)
+
+
+def count_on_that_device(torch: Any) -> Overlay:
+    return Overlay(
+        torch, arange=lambda *args, **kwargs: torch.arange(*args, **{"device": _points_device.get(), **kwargs})
+    )
+
+
+for _package, _versions in (("core.bbox", MMCV_1), ("models.task_modules", MMCV_2)):
+    _module = f"mmdet.{_package}.assigners.point_assigner"
+    wraps("point-assigner", f"{_module}:PointAssigner.assign", _versions, _POINTS)(assign_on_one_device)
+    replaces("point-assigner", f"{_module}:torch", _versions, local=True)(count_on_that_device)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def hooks_for(run: Run) -> list[Hook]:
-    hooks: list[Hook] = [Progress(run), SharedStatistics(run), Replacements(run), Stopping(run)]
+    hooks: list[Hook] = [Progress(run), run.exchange, SharedStatistics(run), Replacements(run), Stopping(run)]
     if (trial := current_trial.get()) is not None:
         return [*hooks, Shortcut(run, trial)]
     return [*hooks, Rehearsal(run)] if REHEARSAL_KEY in run.config else hooks

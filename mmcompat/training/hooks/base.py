@@ -25,6 +25,9 @@ class Hook:
     def step_starts(self, runner: RunnerView) -> None:
         """Before them."""
 
+    def backward_ends(self) -> None:
+        """Under DDP, for a loss that the model's own method has summed."""
+
     def step_ends(self, runner: RunnerView) -> None:
         """Before them. On 2.x, one of them is yet to run backward."""
 

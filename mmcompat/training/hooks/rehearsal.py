@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import resource
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -15,7 +16,7 @@ import psutil
 import torch
 
 from mmcompat.data.loading.order import SeededBatch, SeededBatches
-from mmcompat.distributed import group
+from mmcompat.distributed import group, routes
 from mmcompat.interfaces import DatasetView, RunnerView
 from mmcompat.training.hooks.base import Hook
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 REHEARSAL_KEY = "mmcompat_rehearsal"  # in the config: how many steps to time
 _CANDIDATES = 24
+_PROBE_BYTES = 2**25
 _EVALUATED_A_RANK = 4
 _PIXEL_WEIGHT = 100  # an image's element becomes far more activations than a mask's does
 
@@ -57,7 +59,8 @@ class Rehearsal(Hook):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._step_ends: list[float] = []
-        self._facts: dict[str, float] = {"val_images": 0, "evaluated": 0}
+        self._waits: list[float] = []
+        self._facts: dict[str, Any] = {"val_images": 0, "evaluated": 0}
         run.data.after_build = self._shorten_evaluation
 
     def _shorten_evaluation(self, view: DatasetView) -> None:
@@ -79,6 +82,7 @@ class Rehearsal(Hook):
 
     def step_is_done(self, runner: RunnerView) -> None:
         self._step_ends.append(time.time())
+        self._waits.append(self.run.exchange.seconds_waited)
 
     def run_ends(self, runner: RunnerView) -> None:
         ended, steps, facts = time.time(), self._step_ends, self._facts
@@ -86,9 +90,27 @@ class Rehearsal(Hook):
         workers = sum(child.memory_full_info().uss for child in psutil.Process().children())
         gpu_peak = 0 if self.run.engine.on_cpu() else torch.cuda.max_memory_reserved()
         peaks = group.from_every_rank((peak, workers, gpu_peak))
-        if group.rank() == 0 and self.run.resumed is None:
+        if self.run.resumed is not None:
+            return
+        here, nodes = group.ranks_sharing(group.node_name()), len(group.distinct([group.node_name()]))
+        if nodes > 1 and self.run.exchange.averager is not None:
+            size = sum(4 * parameter.numel() for parameter in runner.model.parameters() if parameter.requires_grad)
+            facts.update(link=_bytes_a_second(nodes), nodes=nodes, gradient_bytes=size, way=self.run.settings.gradients)
+            facts["waited"] = statistics.mean(self._waits[2:])
+        if group.rank() == 0:
             saved = os.path.getmtime(Path(runner.work_dir, "epoch_1.pth"))
             facts.update(step=(steps[-1] - steps[2]) / (len(steps) - 3), save=max(0, saved - steps[-1]))
             facts.update(zip(("peak", "workers", "gpu_peak"), map(max, zip(*peaks))), ranks=group.world_size())
             facts["evaluation"] = ended - max(saved, steps[-1])
+        facts = dict(group.from_rank(0, facts), ranks_here=len(here))
+        if group.rank() == here[0]:
             Path(runner.work_dir, "rehearsal.json").write_text(json.dumps(facts))
+
+
+def _bytes_a_second(nodes: int) -> float:
+    """Each way, on the route that gradients take."""
+    route, probe = routes.best_route(), torch.zeros(_PROBE_BYTES // 4)
+    route(probe[:1])()
+    started = time.perf_counter()
+    route(probe)()
+    return _PROBE_BYTES * 2 * (1 - 1 / nodes) / (time.perf_counter() - started)

@@ -27,11 +27,11 @@ class Replacements(Hook):
                 self.run.library.view(dataset).name_of,
                 resampler.skipped.nonzero().flatten().tolist(),
             )
-            counts = group.from_every_rank((int(resampler.rejections.sum()), own_skipped))
+            rejections = group.merged(int(resampler.rejections.sum()), int.__add__)
             resampler.rejections.zero_()
-            if rejections := sum(count for count, _ in counts):
+            if rejections:
                 say(f"the pipeline rejected a sample {rejections:,} times since the last count; each was replaced")
-            skipped = sorted({index for _, indices in counts for index in indices})
+            skipped = sorted(group.distinct(own_skipped))
             resampler.require_few(skipped, name_of)
             for index in skipped:
                 say_once(f"skipped the bad sample {name_of(index)}", logging.WARNING)

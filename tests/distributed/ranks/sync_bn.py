@@ -4,10 +4,10 @@ import torch
 from mmcv.cnn import build_norm_layer
 
 import mmcv.ops  # noqa: F401  # isort: skip - registers MMSyncBN
-from mmcompat.distributed import group
+from mmcompat.distributed import group, meeting
 from mmcompat.distributed.sync_bn import convert_for_cpu
 
-group.start_on_cpu("pytorch")
+meeting.start("gloo")
 for kind in ("SyncBN", "MMSyncBN"):
     for split in (1, 0):
         torch.manual_seed(0)
