@@ -8,30 +8,44 @@ import warnings
 from pathlib import Path
 from typing import Callable, Iterable
 
-from devtools.bench import data, ops, steps, table
+from devtools.bench import data, jobs, models, network, ops, ranks, table
+from mmcompat.distributed.threads import own_cores
 
-PARTS: dict[str, Callable[[Path, int], Iterable[table.Row | str]]] = {
-    "detectors": lambda folder, rounds: steps.measure(folder, "DetectoRS HTC R50", rounds),
-    "solov2": lambda folder, rounds: steps.measure(folder, "SOLOv2 R50", rounds),
-    "ops": lambda folder, rounds: ops.measure(rounds),
-    "ranks": lambda folder, rounds: steps.scaling(folder, "SOLOv2 R50", rounds),
-    "loading": data.loading,
-    "checking": data.checking,
+PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
+    "models": lambda folder, options: models.measure(folder, options, jobs.MODELS),
+    "others": lambda folder, options: models.measure(folder, options, jobs.OTHER_MODELS),
+    "ops": lambda folder, options: ops.measure(options.rounds),
+    "network": network.measure,
+    "ranks": lambda folder, options: ranks.measure(folder),
+    "loading": lambda folder, options: data.loading(folder, options.rounds),
+    "checking": lambda folder, options: data.checking(folder, options.rounds),
 }
+_TASKS = ["step", "inference", "network"]
+
+
+def _size(text: str) -> tuple[int, int]:
+    width, height = map(int, text.split("x"))
+    return width, height
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--sizes", nargs="+", type=_size, default=[(512, 384), (1024, 768)], metavar="WxH")
+    parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, own_cores()}))
+    parser.add_argument("--models", default="", metavar="PATTERN")
+    parser.add_argument("--tasks", nargs="+", choices=_TASKS, default=_TASKS)
+    parser.add_argument("--bf16", action="store_true", help="time that too")
+    parser.add_argument("--plain-ops", action="store_true", help="mmcompat gets no compiled ops, on a GPU either")
     parser.add_argument("--plot", type=Path, metavar="PNG")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    rows = []
+    rows, options = [], table.Options(*(getattr(args, name) for name in table.Options._fields))
     print(table.HEADER)
     for part in args.only:
         with tempfile.TemporaryDirectory() as folder:
-            for result in PARTS[part](Path(folder), args.rounds):
+            for result in PARTS[part](Path(folder), options):
                 rows += [] if isinstance(result, str) else [result]
                 print(result, flush=True)
     if args.plot:

@@ -10,6 +10,16 @@ from typing import Callable, NamedTuple, Sequence
 HEADER = "| Measured | Stock, s | mmcompat, s | Speed | Peak GiB, stock and mmcompat |\n|---|---|---|---|---|"
 
 
+class Options(NamedTuple):
+    rounds: int
+    sizes: Sequence[tuple[int, int]]
+    threads: Sequence[int]
+    models: str  # a pattern for their titles
+    tasks: Sequence[str]
+    bf16: bool
+    plain_ops: bool
+
+
 class Row(NamedTuple):
     name: str
     stock: Sequence[float]

@@ -1,119 +1,113 @@
-"""One variant in a process of its own, so that its peak memory is its own. It answers a JSON request a line."""
+"""One variant of one task, through mmdet's own tool or API, in a process whose peak memory is its own.
+
+`worker.py FOLDER TASK [FLAGS]` does one step or image for each line that it reads, and answers with its time.
+"""
 
 from __future__ import annotations
 
-import copy
 import json
 import os
-import pickle
-import resource
+import runpy
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import mmcv
 import torch
 
 IS_LINE_2 = mmcv.__version__.startswith("1.")
+_answers = os.fdopen(os.dup(1), "w")
+_started = time.perf_counter()
 
 
-def build(folder: Path, variant: str) -> tuple[Any, Any]:
-    settings = pickle.loads((folder / "config.pkl").read_bytes())
-    if variant == "stock":
-        mmcv.__version__ = min(mmcv.__version__, "2.1.0")  # the one edit without which mmdet 3.3.0 does not import
-    else:
-        import mmcompat
-        from mmcompat.tuning.machine import keep_freed_memory
+def take_turn() -> None:
+    """Reports on the last one, and waits for the next."""
+    global _started
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    seconds = time.perf_counter() - _started
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**20
+    print(json.dumps(dict(seconds=seconds, peak=peak)), file=_answers, flush=True)
+    if not sys.stdin.readline():
+        os._exit(0)
+    _started = time.perf_counter()
 
-        mmcompat.configure(precision="bf16" if variant == "bf16" else "fp32")
-        keep_freed_memory()
+
+def train(folder: Path) -> None:
+    import mmdet
+
     if IS_LINE_2:
-        from mmdet.models import build_detector
-
-        model = build_detector(mmcv.Config(settings).model)
+        from mmcv.runner import HOOKS, Hook
     else:
-        from mmdet.utils import register_all_modules
-        from mmengine import Config
-        from mmengine.runner import Runner
-
-        register_all_modules()
-        model = Runner.build_model(None, Config(settings).model)
-    fill(model)
-    return model, pickle.loads((folder / "batch.pkl").read_bytes())
+        from mmengine.hooks import Hook
+        from mmengine.registry import HOOKS
+    HOOKS.register_module("Turns", module=type("Turns", (Hook,), dict(before_train_iter=lambda *_, **__: take_turn())))
+    tool = str(Path(mmdet.__file__).parent / ".mim/tools/train.py")
+    sys.argv = [tool, str(folder / "config.py"), "--work-dir", str(folder / f"run{os.getpid()}"), *sys.argv[3:]]
+    runpy.run_path(tool, run_name="__main__")
 
 
-def fill(model: Any) -> None:
-    """Seeded weights that behave like trained ones: steady activations, and offsets of about a pixel."""
-    torch.manual_seed(0)
-    state = model.state_dict()
-    for name, tensor in state.items():
-        if name.endswith("weight_gamma"):
-            tensor.fill_(state[name[: -len("_gamma")]][0].numel() ** -0.5)
-        elif name.endswith(("weight", "weight_diff")) and tensor.dim() > 1:
-            is_small = any(word in name for word in ("diff", "context", "switch", "rfp_conv", "_cls", "_reg", "kernel"))
-            tensor.normal_(0, tensor[0].numel() ** -0.5 * (0.1 if is_small else 1))
-        elif name.endswith("conv_cls.bias"):
-            tensor.fill_(-2.35)  # a few cells score above SOLOv2's threshold
-        elif name.endswith("bias"):
-            tensor.normal_(0, 0.7 if "offset" in name else 0.01)
-        elif name.endswith("bn3.weight"):
-            tensor.fill_(0.3)
+def _detector(folder: Path) -> Any:
+    from mmdet.apis import init_detector
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = init_detector(str(folder / "config.py"), None, device=device, **{} if IS_LINE_2 else dict(palette="coco"))
+    model.load_state_dict(torch.load(folder / "weights.pth")["state_dict"], strict=False)
+    return model
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    folder, variant = Path(sys.argv[1]), sys.argv[2]
-    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
-    model, batch = build(folder, variant)
-    wrapped = model
-    if "RANK" in os.environ:
-        import mmcompat
-        from mmcompat.distributed import meeting
+def _repeat(task: Callable[[], object]) -> None:
+    while True:
+        take_turn()
+        task()
 
-        meeting.start("gloo")
-        wrapped = mmcompat.MMDistributedDataParallel(model, broadcast_buffers=False)
-    elif IS_LINE_2:
-        wrapped = mmcv.parallel.MMDataParallel(model)
-    # A rate of zero does all of a step's work, and keeps every step the same.
-    optimizer = torch.optim.SGD(
-        [p for p in model.parameters() if p.requires_grad], lr=0, momentum=0.9, weight_decay=1e-4
+
+def infer(folder: Path) -> None:
+    from mmdet.apis import inference_detector
+
+    model = _detector(folder)
+    _repeat(lambda: inference_detector(model, str(folder / "val/1.jpg")))
+
+
+class _Network(torch.nn.Module):
+    """All that comes before the boxes are decoded. Of a model with proposals or queries, its backbone and neck."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: torch.Tensor) -> Any:
+        maps, head = (
+            self.model.extract_feat(image),
+            getattr(self.model, "rpn_head", None) or getattr(self.model, "bbox_head", None),
+        )
+        return head(maps) if head is not None and not hasattr(self.model, "encoder") else maps
+
+
+def network(folder: Path, in_onnxruntime: bool = False) -> None:
+    model = _Network(_detector(folder)).eval()
+    image = torch.randn(1, 3, *json.loads((folder / "size.json").read_text())[::-1])
+    if not in_onnxruntime:
+        _repeat(torch.no_grad()(lambda: model(image)))
+    import onnxruntime
+
+    torch.onnx.export(
+        model, (image,), str(folder / "network.onnx"), input_names=["image"], opset_version=17, dynamo=False
     )
-
-    def train() -> dict[str, float]:
-        model.train()
-        optimizer.zero_grad()
-        if IS_LINE_2:
-            outputs = wrapped.train_step(batch, optimizer)
-            loss, terms = outputs["loss"], outputs["log_vars"]
-        else:
-            loss, terms = model.parse_losses(
-                wrapped(**model.data_preprocessor(copy.deepcopy(batch), True), mode="loss")
-            )
-        loss.backward()
-        optimizer.step()
-        return {name: float(value) for name, value in terms.items() if "loss" in name}
-
-    @torch.no_grad()
-    def infer() -> None:
-        model.eval()
-        if IS_LINE_2:
-            model(img=[batch["img"].data[0][:1]], img_metas=[batch["img_metas"].data[0][:1]], return_loss=False)
-        else:
-            model.test_step({key: copy.deepcopy(value[:1]) for key, value in batch.items()})
-
-    def save_gradients() -> None:
-        torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).numpy().tofile(folder / variant)
-
-    print("{}", file=answers, flush=True)
-    for request in sys.stdin:
-        torch.manual_seed(0)
-        started = time.perf_counter()
-        losses = dict(train=train, infer=infer, gradients=save_gradients)[request.strip()]()
-        seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(json.dumps(dict(seconds=seconds, peak=peak, losses=losses)), file=answers, flush=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # while another has its turn
+    session = onnxruntime.InferenceSession(str(folder / "network.onnx"), options)
+    _repeat(lambda: session.run(None, dict(image=image.numpy())))
 
 
 if __name__ == "__main__":
-    main()
+    os.dup2(2, 1)
+    if os.environ["MMCOMPAT_DISABLE"] == "1":
+        mmcv.__version__ = min(mmcv.__version__, "2.1.0")  # the one edit without which mmdet 3.3.0 does not import
+        os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
+    if os.environ.get("BENCH_PLAIN_OPS"):
+        sys.modules["mmcv._ext"] = None  # type: ignore[assignment]
+    tasks: dict[str, Any] = dict(train=train, infer=infer, network=network, onnx=lambda each: network(each, True))
+    tasks[sys.argv[2]](Path(sys.argv[1]))

@@ -36,6 +36,14 @@ class Results(NamedTuple):
     outputs: list[torch.Tensor]
 
 
+def start_mmengine() -> None:
+    """As a runner does."""
+    from mmengine import MessageHub, init_default_scope
+
+    init_default_scope("mmdet")
+    MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0))
+
+
 def build(config: Any, tuning: bool) -> Any:
     reseed(0)  # a distilled model's teacher is not in its state
     settings.use(dataclasses.replace(settings.current(), tuning=tuning, precision="fp32"))
@@ -200,8 +208,5 @@ def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -
 if __name__ == "__main__":
     torch.set_num_threads(1)
     if LINE == 3:
-        from mmengine import MessageHub, init_default_scope
-
-        init_default_scope("mmdet")
-        MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0))  # as a runner does
+        start_mmengine()
     Path(sys.argv[2], "agreement.json").write_text(json.dumps(compare(read_config(sys.argv[1]), Path(sys.argv[2]))))

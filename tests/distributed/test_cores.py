@@ -1,6 +1,6 @@
 import pytest
 
-from mmcompat.distributed.cores import Allowance, cgroup_quotas, share
+from mmcompat.distributed.cores import Allowance, cgroup_memory, cgroup_quotas, part_of, share, slurm_caps
 from mmcompat.distributed.threads import threads_beside_workers
 from tests.support import once, passes, torchrun
 
@@ -50,3 +50,33 @@ def test_torchruns_default_gives_way_and_a_users_count_stands(tmp_path, monkeypa
         f"threads.allot()\nassert torch.get_num_threads() == {threads}\n"
     )
     passes(torchrun(tmp_path / "rank.py", env=env))
+
+
+def test_memory_limits_of_both_versions_and_of_parents(tmp_path):
+    files = {"job/memory.max": "300", "job/task/memory.max": "max", "memory/job/memory.limit_in_bytes": "200"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert [cgroup_memory(tmp_path, line) for line in ("0::/job/task", "4:memory:/job/task")] == [[300], [200]]
+
+
+@pytest.mark.parametrize(
+    "launcher, ranks, expected",
+    [
+        (lambda rank: dict(SLURM_STEP_ID="0", SLURM_PROCID=str(rank)), 8, 4),
+        (lambda rank: dict(SLURM_STEP_ID="0", SLURM_PROCID="0"), 2, 2),  # torchrun as one task
+        (lambda rank: dict(SLURM_PROCID="0"), 4, 8),  # torchrun in the batch script
+        (lambda rank: dict(SLURM_PROCID="0", OMPI_COMM_WORLD_RANK=str(rank)), 8, 4),
+        (lambda rank: dict(SLURM_STEP_ID="0", SLURM_TASKS_PER_NODE="", PMI_RANK=str(rank)), 8, 4),
+    ],
+)
+def test_slurms_eight_tasks_of_four_cores(launcher, ranks, expected):
+    job = dict(SLURM_CPUS_PER_TASK="4", SLURM_TASKS_PER_NODE="8(x2)", SLURM_CPUS_ON_NODE="32")
+    everyone = [allowance(range(64), **slurm_caps({**job, **launcher(rank)})) for rank in range(ranks)]
+    assert share(everyone[0], everyone) == expected
+
+
+def test_a_rank_gets_whole_cores_of_one_numa_node():
+    own = Allowance("a", frozenset(f"{core},{core + 8}" for core in range(8)))
+    parts = [part_of(own, place, 4, lambda cpu: cpu % 2) for place in range(4)]
+    assert parts == [{0, 2, 8, 10}, {4, 6, 12, 14}, {1, 3, 9, 11}, {5, 7, 13, 15}]

@@ -5,11 +5,13 @@ import re
 import pytest
 import torch
 
-from devtools.bench.worker import fill
+from devtools.bench.weights import fill
 from devtools.installed import LINE, draft_over
 from devtools.zoo import agreement, families, shrinking
+from mmcompat.ops.deform_conv import modulated_deform_conv2d
 from mmcompat.versions import satisfied
 from tests import support
+from tests.ops.test_deform_conv import random_case
 
 if not satisfied("torch>=2"):
     pytest.skip("needs TorchFunctionMode", allow_module_level=True)
@@ -50,3 +52,14 @@ def test_losses_and_predictions_stay_on_one_device(pattern, shapes):
             loss = model.train_step(train, None)["loss"]
             assert model.eval()(return_loss=False, rescale=True, **test)
     assert is_there(loss) and loss.isfinite()
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_the_deformable_convolution_of_a_gpu_is_the_cpus(seed):
+    (image, offset, mask, weight, bias), options = random_case(seed, fractional=True)
+    offset.data.view(-1)[0] = float("nan")
+    wanted = modulated_deform_conv2d(image, offset, mask, weight, bias, *options)
+    put_there(image, offset, mask, weight, bias)
+    with PretendGpu():
+        found = modulated_deform_conv2d(image, offset, mask, weight, bias, *options)
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)

@@ -1,16 +1,23 @@
 """Run by scripts/gpu-tests. They skip without a GPU."""
 
+import os
+import subprocess
+import sys
+import time
+
+import psutil
 import pytest
 import torch
 from mmcv import ops
 
+from devtools import forked, kills
 from devtools.installed import LINE
 from mmcompat.checkpoints.loading import load
 from tests import support
 from tests.ops import test_deform_conv, test_nms, test_roi_align
 from tests.ops.oracle import assert_same_with_gradients
 from tests.ops.test_rare_ops import DIFFERENTIABLE
-from tests.support import eval_flags, passes, python, resume_flags, scores, tiny, torchrun
+from tests.support import eval_flags, passes, python, resume_flags, scores, stops, tiny, torchrun
 
 pytestmark = pytest.mark.gpu
 
@@ -94,3 +101,35 @@ def test_amp_and_moving_between_gpu_and_cpu(shapes, tmp_path):
     assert "compute threads" in mmcompat("train", draft.write(tmp_path / "cpu.py"), *flags, *resume_flags())
     assert load(tmp_path / "epoch_2.pth")["meta"]["epoch"] == 2
     assert scores(mmcompat("test", tmp_path / "gpu.py", tmp_path / "epoch_2.pth", *flags, *eval_flags("segm")))
+
+
+def test_more_ranks_than_gpus(shapes, tmp_path):
+    flags = ["--nproc", torch.cuda.device_count() + 1, "--work-dir", tmp_path]
+    stops(
+        python("-m", "mmcompat", "train", tiny(shapes).write(tmp_path / "c.py"), *flags), "more ranks than it has GPUs"
+    )
+
+
+def test_two_nccl_nodes_restart_after_a_kill(shapes, tmp_path):
+    """Each has a host id of its own, so NCCL lets them share a card."""
+    config = kills.saving_every_epoch(tiny(shapes, epochs=30)).write(tmp_path / "c.py")
+    place = ["--nnodes", "2", "--master-addr", "127.0.0.1", "--master-port", str(forked.free_port())]
+    command = [sys.executable, "-m", "mmcompat", "train", config, *place, "--nproc", "1", "--max-restarts", "1"]
+    nodes = [
+        subprocess.Popen(
+            [*command, "--node-rank", str(node), "--work-dir", tmp_path / "run"],
+            env=dict(os.environ, NCCL_HOSTID=f"node{node}", NCCL_SOCKET_IFNAME="lo"),
+        )
+        for node in range(2)
+    ]
+    try:
+        while nodes[0].poll() is None and not list(tmp_path.glob("run/epoch_*.pth")):
+            time.sleep(0.05)
+        survivor, victim = (psutil.Process(node.pid).children()[0] for node in nodes)
+        victim.kill()
+        survivor.wait(60)
+        assert [node.wait(200) for node in nodes] == [0, 0] and (tmp_path / "run/epoch_30.pth").exists()
+    finally:
+        for node in nodes:
+            if node.poll() is None:
+                forked.kill_tree(node.pid)

@@ -203,3 +203,11 @@ def test_a_gpus_number_becomes_a_device(monkeypatch):
 
     monkeypatch.setattr(torch.nn.parallel._functions, "_streams", ["the first GPU's"])
     assert _functions._get_stream(0) in (None, "the first GPU's")
+
+
+@pytest.mark.patch("zero-epsilon")
+def test_a_frozen_norm_without_epsilon():
+    from mmcv.cnn import build_norm_layer
+
+    maps = torch.randn(1, 2, 3, 3)
+    assert torch.equal(build_norm_layer(dict(type="BN", eps=0), 2)[1].eval()(maps), maps)

@@ -57,7 +57,7 @@ def test_an_inferencer_runs_no_config_from_a_checkpoint(tmp_path):
 
 
 def test_htc_has_the_same_losses_on_rgb_and_palette_maps_of_unequal_sizes(tmp_path):
-    from devtools.bench.worker import fill
+    from devtools.bench.weights import fill
     from devtools.installed import LIBRARY
     from mmcompat.recipes import editing
     from tests import support

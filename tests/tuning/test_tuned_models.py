@@ -31,7 +31,7 @@ def step(config, batch, state, **given):
 
 @pytest.mark.parametrize("name", ["solov2-light", "detectors/htc_r50_sac_1x_coco.py"])
 def test_losses_and_gradients_are_the_untuned_ones(name, shapes):
-    from devtools.bench.worker import fill
+    from devtools.bench.weights import fill
 
     config = support.stock(name if LINE == 2 else name.replace("r50_sac", "r50-sac"), shapes, side=128).settings
     editing.set_backbone_weights(config["model"], None)
