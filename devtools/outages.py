@@ -43,8 +43,7 @@ class Job:
                 *["--node-rank", number] * (":" not in self._size),
             ]
             command = ["-m", "mmcompat", "train", *flags, *place, "--max-restarts", 9]
-        env = dict(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1") if self._by_torchrun and ":" in self._size else {}
-        node.start([sys.executable, "-u", *command], self.folder / f"log{number}", env)
+        node.start([sys.executable, "-u", *command], self.folder / f"log{number}")
 
     def logs(self) -> str:
         return "\n".join(f"{log}:\n{log.read_text(errors='replace')}" for log in sorted(self.folder.glob("log?")))

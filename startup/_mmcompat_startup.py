@@ -84,7 +84,23 @@ def _lend_sequence_once(name: str) -> object:
     return collections.abc.Sequence
 
 
+def _is_torchrun_of_our_job(words: "list[str]") -> bool:
+    """An elastic one, with a config that names mmcompat."""
+    if not any(word.endswith(("torchrun", "torch.distributed.run")) for word in words[:4]) or "c10d" not in " ".join(
+        words
+    ):
+        return False
+    for word in (word for word in words if word.endswith(".py") and os.path.isfile(word)):
+        with open(word, "rb") as file:
+            if b"mmcompat" in file.read():
+                return True
+    return False
+
+
 if os.environ.get("MMCOMPAT_DISABLE", "0") in ("", "0"):
     sys.meta_path.insert(0, _BeforeOpenMMLab())  # type: ignore[arg-type]
     if any(word.endswith("browse_dataset.py") for word in getattr(sys, "orig_argv", ())):
         vars(__import__("collections"))["__getattr__"] = _lend_sequence_once
+    if _is_torchrun_of_our_job(getattr(sys, "orig_argv", [])):
+        # With torch's default, a node that joins never learns where the ranks' store is.
+        os.environ.setdefault("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")

@@ -27,6 +27,9 @@ def randomise(model: nn.Module, forward: Callable[[], object]) -> None:
 
     for name, layer in model.named_modules():
         own: Any = dict(layer.named_parameters(recurse=False), **dict(layer.named_buffers(recurse=False)))
+        for key in own:
+            if "embed" in key or "bias_table" in key:  # empty or zero until `init_weights`
+                own[key].data.normal_(0, 0.5)
         if isinstance(layer, _NORMS):
             for key, tensor in own.items():
                 if key in ("weight", "running_var"):

@@ -84,7 +84,7 @@ def test_panoptic_ids_against_the_png(tmp_path):
     table = coco.read(str(tmp_path / "a.json"))
     choose_classes(table, ["car"])
     subject = CheckedDataset("train", table, ["car"], [Sample(1, *[str(tmp_path / "a.png")] * 2, 8, 8)])
-    text = str(check_datasets([subject], ModelFacts(), WorkShare()))
+    text = str(check_datasets([subject], ModelFacts(), WorkShare(), []))
     assert "the PNG lacks the segments 5" in text and "the annotation lacks the segments 257" in text
 
 

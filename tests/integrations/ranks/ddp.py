@@ -67,7 +67,9 @@ with parallel.no_sync():
     loss_of(parallel, first).backward()
 assert not equal_on_all_ranks(gradient(model))
 loss_of(parallel, second).backward()
-for batches in group.from_every_rank([first, second]):
+every_rank = [None, None]
+torch.distributed.all_gather_object(every_rank, [first, second])
+for batches in every_rank:
     for batch in batches:
         (loss_of(alone, batch) / 2).backward()
 torch.testing.assert_close(gradient(model), gradient(alone), rtol=1e-3, atol=1e-4)
