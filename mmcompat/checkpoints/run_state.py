@@ -25,6 +25,7 @@ class SavedRunState:
     batches_into_epoch: int = 0  # above 0 for a save in the middle of an epoch
     world_size: int = 0
     is_interim: bool = False  # saved at a SIGTERM, and not by the config's schedule
+    choices: dict[str, int] = dataclasses.field(default_factory=dict)  # of kernels, which decide the rounding
 
 
 def meta_of(checkpoint: Any) -> Mapping[str, Any]:

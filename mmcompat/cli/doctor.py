@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         facts.update(_device_facts())
     _section("Installation", facts)
     if not fatal:
+        _section("Where mmcompat's way beats torch's on this processor", _choices())
         _section("Patches", {patch.name: _describe(patch.name) for patch in mmcompat.patches() if patch.needed})
     for problem in found:
         print(printable(f"{'Error' if problem.fatal else 'Warning'}: {problem.what}\n  Fix: {problem.fix}"))
@@ -49,6 +50,18 @@ def _device_facts() -> dict[str, str]:
     return {
         "device": f"{', '.join(gpus)}, over NCCL" if gpus else "CPU, over Gloo",
         "ops": "compiled on GPUs, plain torch on the CPU" if has_compiled_ops() else "plain torch",
+    }
+
+
+def _choices() -> dict[str, str]:
+    from mmcompat.choices import NEVER
+    from mmcompat.distributed.threads import allot
+    from mmcompat.tuning.timing import of_this_machine
+
+    allot()
+    return {
+        kind: "nowhere" if size == NEVER else f"from {size:,} {'tiles of 4x4' if '3x3' in kind else 'multiply-adds'}"
+        for kind, size in of_this_machine().items()
     }
 
 

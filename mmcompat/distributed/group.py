@@ -43,6 +43,12 @@ def object_group() -> Any:
     return _object_groups[dist.group.WORLD]
 
 
+def close() -> None:
+    """Waits for Gloo's threads. One that lets go of a tensor while Python shuts down aborts the process."""
+    if dist.is_initialized() and dist.group.WORLD in _object_groups:
+        dist.destroy_process_group(_object_groups.pop(dist.group.WORLD))
+
+
 def ranks_sharing(key: object) -> list[int]:
     """Those that give the same key, such as their node's name."""
     digest = int.from_bytes(hashlib.sha1(ascii(key).encode()).digest()[:7], "big")

@@ -15,6 +15,7 @@ import uuid
 from typing import Any, Iterator
 
 from mmcompat import settings
+from mmcompat.distributed import group
 from mmcompat.errors import UserError
 
 _BEAT, _RESTING, _WORKING, _ALARM = b".", b"r", b"w", b"!"
@@ -148,6 +149,7 @@ def watch(store: Any, address: str, rank: int, size: int, is_impatient: bool) ->
 def _rest_unless_failed() -> None:
     if not hasattr(sys, "last_value"):  # which an uncaught exception leaves
         set_resting(True)
+        group.close()
 
 
 def leave_without_rest() -> None:

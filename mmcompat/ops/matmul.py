@@ -5,10 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from mmcompat import settings
+from mmcompat import choices, settings
 
-# Multiply-adds below which oneDNN's set-up costs more than it saves.
-_SMALL = 2**21
 _HAS_LINEAR = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
@@ -18,9 +16,13 @@ def has_onednn() -> bool:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two matrices, outside autograd."""
-    suits = left.dtype == torch.float32 and left.device.type == "cpu" and left.numel() * right.shape[1] >= _SMALL
-    if not (suits and has_onednn() and settings.current().tuning):
-        return left @ right
+    suits = left.dtype == torch.float32 and left.device.type == "cpu" and has_onednn() and settings.current().tuning
+    if suits and choices.ours_wins("matrix product", left.numel() * right.shape[1]):
+        return product_by_onednn(left, right)
+    return left @ right
+
+
+def product_by_onednn(left: Tensor, right: Tensor) -> Tensor:
     if left.stride(1) != 1 and right.stride(1) == 1 and right.shape[1] < 0.9 * left.shape[0]:
         return _onednn(right.T, left).T  # one of the two has to be transposed: the smaller
     return _onednn(left, right.T)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from mmcompat.ops.sampling import working_type
 
+_FEWEST_IN_A_STRIP = 128
+
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) -> Tensor:
     """Indices of the kept boxes, best first. With `offset=1`, a box includes its last row and column."""
@@ -16,7 +18,22 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) ->
     boxes = boxes.detach().to(working_type(boxes))
     if offset:
         boxes = boxes + boxes.new_tensor([0, 0, offset, offset])
-    return torchvision.ops.nms(boxes, scores.detach().to(boxes.dtype), iou_threshold)
+    scores = scores.detach().to(boxes.dtype)
+    may_split = boxes.device.type == "cpu" and len(boxes) > 4 * _FEWEST_IN_A_STRIP and iou_threshold >= 0
+    if not may_split or torch.jit.is_tracing() or not (boxes.sum() + scores.sum()).isfinite():
+        return torchvision.ops.nms(boxes, scores, iou_threshold)
+    strips = map(torch.from_numpy, _strips(boxes.numpy()))
+    kept = torch.cat([each[torch.ops.torchvision.nms(boxes[each], scores[each], iou_threshold)] for each in strips])
+    kept = kept.sort().values
+    return kept[scores[kept].sort(descending=True, stable=True).indices]
+
+
+def _strips(boxes: np.ndarray) -> list[np.ndarray]:
+    """Indices of groups that lie side by side, as the classes do in `batched_nms`. The work goes by the square."""
+    order = boxes[:, 0].argsort()
+    gaps = 1 + np.flatnonzero(boxes[order[1:], 0] > np.maximum.accumulate(boxes[order[:-1], 2]))
+    _, spaced = np.unique(gaps // _FEWEST_IN_A_STRIP, return_index=True)
+    return [np.sort(strip) for strip in np.split(order, gaps[spaced])]
 
 
 def soft_nms(

@@ -7,12 +7,11 @@ import shlex
 import traceback
 import weakref
 from pathlib import Path
-from typing import ContextManager
+from typing import Any, ContextManager
 
 from mmcompat import settings
 from mmcompat.errors import UserError
 from mmcompat.interfaces import Config, Engine
-from mmcompat.recipes.editing import dicts_in
 from mmcompat.recipes.model import ignore_index
 from mmcompat.recipes.version1 import is_version_1
 
@@ -64,7 +63,13 @@ def note_read(config: Config) -> None:
 
 
 def owners_of(part: object) -> list[Config]:
-    return [config for config in list(_alive) if any(node is part for node in dicts_in(config._cfg_dict))]
+    return [config for config in list(_alive) if _holds(config._cfg_dict, part)]
+
+
+def _holds(node: Any, part: object) -> bool:
+    """Quicker than `dicts_in`, since `inference_detector` builds its pipeline anew for every image."""
+    children = dict.values(node) if isinstance(node, dict) else node
+    return node is part or any(_holds(child, part) for child in children if isinstance(child, (dict, list, tuple)))
 
 
 def settings_of_part(part: object) -> ContextManager[settings.Settings]:

@@ -75,7 +75,7 @@ def decide(run: Run, request: ResumeRequest, seed: int) -> str | None:
     run.position.feedback = checkpoint["meta"].pop(FEEDBACK_KEY, {})
     if before.is_interim and Path(name).resolve().parent in [folder.resolve() for folder in request.locations.folders]:
         run.position.interim_checkpoint = name
-    run.position.saved.sampler_seed = before.sampler_seed
+    run.position.saved.sampler_seed, run.position.saved.choices = before.sampler_seed, before.choices
     run.position.saved.seed = first_seed if before.seed is None else before.seed
     run.position.saved.lineage = before.lineage if found and before.lineage else lineage
     run.position.seed = run.position.saved.seed + seed - first_seed

@@ -6,7 +6,7 @@ Nothing here knows which module made a call. So it does not matter what a model 
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Container, NamedTuple
+from typing import Any, Callable, Container
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +14,12 @@ from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
+from mmcompat.ops.matmul import product
 from mmcompat.tuning import kernels, norms
-from mmcompat.tuning.postponed import Convolution, Placeholder, Postponed
+from mmcompat.tuning.folding import Convolution, Norm, folded_bias, folded_weight
+from mmcompat.tuning.fusion import ACTIVATIONS, Fusion
+from mmcompat.tuning.onednn import CAN_FUSE, POINTWISE, Geometry
+from mmcompat.tuning.postponed import Placeholder, Postponed, Waiting
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.views import CopiedView
 from mmcompat.versions import satisfied
@@ -24,14 +28,6 @@ from mmcompat.versions import satisfied
 _NARROWEST_IN_BF16 = 96
 _MOST_PIXELS_IN_ONE_SUM = 1024
 _SMALLEST_LINEAR = 2**24  # multiply-adds
-
-
-class _Norm(NamedTuple):
-    mean: Tensor
-    variance: Tensor
-    weight: Tensor | None
-    bias: Tensor | None
-    eps: float
 
 
 class Flow(TorchFunctionMode):
@@ -43,17 +39,16 @@ class Flow(TorchFunctionMode):
         self._may_fold, self._bf16 = may_fold, bf16
         self.stays_in_bf16 = False  # from layer to layer
         self.is_paused = False
-        self._postponed: list[Postponed] = []
+        self._postponed: list[Waiting] = []
         self._copied_views: list[CopiedView] = []
         self._bf16_kernels: dict[object, tuple[Any, ...]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._postponed and args and type(args[0]) is Placeholder:
-            if func is Tensor.dim:  # BatchNorm asks
-                return 4
-            if func is F.batch_norm and (folded := self._fold(*args, **kwargs)) is not None:
-                return folded
+            joined = self._join(args[0], func, args[1:], kwargs)
+            if joined is not None:
+                return joined
         if self._postponed or self._copied_views:
             self.settle()
         faster = None if self.is_paused else _FASTER.get(func)
@@ -63,6 +58,27 @@ class Flow(TorchFunctionMode):
         if self._copied_views:  # the op may have been a write, and its tensor may not live to see another
             self.settle_views()
         return result
+
+    def _join(self, input: Placeholder, func: Any, args: Any, kwargs: Any) -> Any:
+        """The result of an op that becomes part of the layer before it."""
+        waiting = input.waiting
+        if func is F.batch_norm:
+            return self._fold(waiting, *args, **kwargs)
+        if not isinstance(waiting, Fusion):
+            return 4 if func is Tensor.dim else None  # BatchNorm asks
+        if func is Tensor.dim:
+            return len(waiting.shape)
+        if func in ACTIVATIONS:
+            activation, in_place = ACTIVATIONS[func](*args, **kwargs)
+            if not in_place:
+                return waiting.result(activation)
+            waiting.settle(activation)
+            return input
+        return None
+
+    def _wait(self, waiting: Waiting) -> Tensor:
+        self._postponed.append(waiting)
+        return waiting.placeholder()
 
     def settle(self) -> None:
         """Before any other op, which might read a result or change an input."""
@@ -83,7 +99,7 @@ class Flow(TorchFunctionMode):
         dilation: Any = 1,
         groups: int = 1,
     ) -> Tensor | None:
-        geometry = kernels.Geometry(_pair(stride), _pair(padding), _pair(dilation), groups)
+        geometry = Geometry(_pair(stride), _pair(padding), _pair(dilation), groups)
         if not (self._takes(input, weight, bias) and self._is_sound(input, weight, geometry)):
             return (
                 F.conv2d(input.float(), weight, bias, stride, padding, dilation, groups)
@@ -91,18 +107,30 @@ class Flow(TorchFunctionMode):
                 else None
             )
         convolution = Convolution(input, weight, bias, geometry)
+        if CAN_FUSE and not self._takes_in_bf16(weight, self.stays_in_bf16) and _needs_no_gradient(input, weight, bias):
+            return self._wait(Fusion(convolution))
         compute = functools.partial(self._convolve, convolution, None, self.stays_in_bf16)
         if not self._may_fold:
             return compute()
-        self._postponed.append(Postponed(convolution, torch.bfloat16 if self.stays_in_bf16 else torch.float32, compute))
-        return self._postponed[-1].placeholder()
+        return self._wait(Postponed(convolution, torch.bfloat16 if self.stays_in_bf16 else torch.float32, compute))
 
     def linear(self, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
         fits = self._takes(input, weight, bias) and weight.dim() == 2 and input.shape[-1:] == weight.shape[1:]
         if not fits or input.numel() * len(weight) < _SMALLEST_LINEAR:
             return None
-        dtype = torch.bfloat16 if self._bf16 and len(weight) >= _NARROWEST_IN_BF16 else torch.float32
-        return kernels.linear(*_as(dtype, input, weight, bias)).float()
+        if self._takes_in_bf16(weight, False):
+            return F.linear(*_as(torch.bfloat16, input, weight, bias)).float()
+        if CAN_FUSE and input.dtype == torch.float32 and _needs_no_gradient(input, weight, bias):
+            return self._wait(Fusion(Convolution(input, weight, bias, Geometry())))
+        if not kernels.suits_pointwise(input, weight):
+            return F.linear(input.float(), weight, bias)
+        return kernels.on_rows(input.float(), lambda image: F.conv2d(image, weight[:, :, None, None], bias, *POINTWISE))
+
+    def mm(self, left: Any, right: Any = None, **named: Any) -> Tensor | None:
+        fits = not named and _is_plain(left) and _is_plain(right) and left.dim() == right.dim() == 2
+        if not (fits and left.shape[1] == len(right) and _needs_no_gradient(left, right)):
+            return None
+        return None if torch.is_autocast_cpu_enabled() else product(left.detach(), right.detach()).contiguous()
 
     def batch_norm(
         self,
@@ -144,6 +172,9 @@ class Flow(TorchFunctionMode):
     def view_as(self, tensor: Tensor, other: Tensor) -> Tensor:
         return self.view(tensor, other.shape)
 
+    def _takes_in_bf16(self, weight: Tensor, stays_in_bf16: bool) -> bool:
+        return self._bf16 and (stays_in_bf16 or len(weight) >= _NARROWEST_IN_BF16)
+
     def _is_low(self, input: Any) -> bool:
         return self.stays_in_bf16 and getattr(input, "dtype", None) == torch.bfloat16
 
@@ -156,7 +187,7 @@ class Flow(TorchFunctionMode):
             and not torch.is_autocast_cpu_enabled()
         )
 
-    def _is_sound(self, input: Tensor, weight: Tensor, geometry: kernels.Geometry) -> bool:
+    def _is_sound(self, input: Tensor, weight: Tensor, geometry: Geometry) -> bool:
         stride, padding, dilation, groups = geometry
         return (
             input.dim() == 4
@@ -170,7 +201,7 @@ class Flow(TorchFunctionMode):
 
     def _fold(
         self,
-        input: Placeholder,
+        waiting: Any,
         running_mean: Any,
         running_var: Any,
         weight: Any = None,
@@ -180,18 +211,23 @@ class Flow(TorchFunctionMode):
         eps: float = 1e-5,
     ) -> Tensor | None:
         """The convolution's own result stays postponed, and is computed too if anything still holds it."""
-        postponed, terms = input.postponed, [running_mean, running_var, *(t for t in (weight, bias) if t is not None)]
-        if training or postponed.with_grad != torch.is_grad_enabled():
+        terms = [running_mean, running_var, *(term for term in (weight, bias) if term is not None)]
+        if training or not all(
+            _is_plain(term) and term.shape == waiting.convolution.weight.shape[:1] for term in terms
+        ):
             return None
-        if not all(_is_plain(term) and term.shape == postponed.convolution.weight.shape[:1] for term in terms):
+        norm = Norm(running_mean, running_var, weight, bias, eps)
+        if isinstance(waiting, Fusion):
+            is_open = waiting.norm is None and not waiting.is_linear
+            return self._wait(Fusion(waiting.convolution, norm)) if is_open and _needs_no_gradient(*terms) else None
+        if waiting.with_grad != torch.is_grad_enabled():
             return None
-        norm = _Norm(running_mean, running_var, weight, bias, eps)
-        return self._convolve(postponed.convolution, norm, postponed.dtype == torch.bfloat16)
+        return self._convolve(waiting.convolution, norm, waiting.dtype == torch.bfloat16)
 
-    def _convolve(self, convolution: Convolution, norm: _Norm | None, stays_in_bf16: bool) -> Tensor:
+    def _convolve(self, convolution: Convolution, norm: Norm | None, stays_in_bf16: bool) -> Tensor:
         input, geometry = convolution.input, convolution.geometry
-        if not (self._bf16 and (stays_in_bf16 or len(convolution.weight) >= _NARROWEST_IN_BF16)):
-            return kernels.convolve(input, *_kernel(convolution, norm), geometry)
+        if not self._takes_in_bf16(convolution.weight, stays_in_bf16):
+            return kernels.convolve(input, folded_weight(convolution, norm), folded_bias(convolution, norm), geometry)
         input = input.to(torch.bfloat16, memory_format=torch.channels_last)
         in_pairs = kernels.suits_row_pairs(input, convolution.weight, geometry)
         weights, bias = self._bf16_kernel(convolution, norm, in_pairs)
@@ -202,13 +238,13 @@ class Flow(TorchFunctionMode):
         )
         return output if stays_in_bf16 else output.float()
 
-    def _bf16_kernel(self, convolution: Convolution, norm: _Norm | None, in_pairs: bool) -> tuple[list[Tensor], Any]:
+    def _bf16_kernel(self, convolution: Convolution, norm: Norm | None, in_pairs: bool) -> tuple[list[Tensor], Any]:
         """Converted once a forward, since a head runs on every level of the pyramid."""
         sources = [each for each in (convolution.weight, convolution.bias, *(norm or ())) if isinstance(each, Tensor)]
         key = (*((id(each), each._version) for each in sources), in_pairs, torch.is_grad_enabled())
         if key in self._bf16_kernels:
             return self._bf16_kernels[key][0]
-        weight, bias = _kernel(convolution, norm)
+        weight, bias = folded_weight(convolution, norm), folded_bias(convolution, norm)
         bias, *weights = _as(torch.bfloat16, bias, *(row_kernels(weight) if in_pairs else [weight]))
         converted = [part.contiguous(memory_format=torch.channels_last) for part in weights], bias
         if isinstance(convolution.weight, nn.Parameter):  # any other is made anew for each call
@@ -219,6 +255,7 @@ class Flow(TorchFunctionMode):
 _FASTER: dict[object, Callable[..., Tensor | None]] = {
     F.conv2d: Flow.conv2d,
     F.linear: Flow.linear,
+    torch.mm: Flow.mm,
     F.batch_norm: Flow.batch_norm,
     F.group_norm: Flow.group_norm,
     Tensor.view: Flow.view,
@@ -226,15 +263,8 @@ _FASTER: dict[object, Callable[..., Tensor | None]] = {
 }
 
 
-def _kernel(convolution: Convolution, norm: _Norm | None) -> tuple[Tensor, Tensor | None]:
-    """Folded anew at every step and inside the graph: the affine terms may train, and EMA writes through `.data`."""
-    weight, bias = convolution.weight, convolution.bias
-    if norm is None:
-        return weight, bias
-    scale = (norm.variance + norm.eps).rsqrt()
-    scale = scale if norm.weight is None else scale * norm.weight
-    shift = (-norm.mean if bias is None else bias - norm.mean) * scale
-    return weight * scale.view(-1, 1, 1, 1), shift if norm.bias is None else shift + norm.bias
+def _needs_no_gradient(*tensors: Tensor | None) -> bool:
+    return not (torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors))
 
 
 def _rounds_much(maps: Any, images: int) -> bool:

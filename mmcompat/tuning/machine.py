@@ -16,13 +16,19 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_KEPT = 128 * 2**20  # larger blocks fragment the heap, to many times the memory in use
 
 
+def processor() -> str:
+    """Its name and features."""
+    description = Path("/proc/cpuinfo")
+    lines = description.read_text().splitlines() if description.exists() else [platform.processor()]
+    return " ".join(sorted({line for line in lines if line.startswith(("model", "flags", "Features", "CPU part"))}))
+
+
 @functools.lru_cache(maxsize=None)
 def bf16_obstacle() -> str | None:
     """Why bfloat16 would be slower than float32 here, if it would."""
     if not satisfied("torch>=2.1"):
         return "torch before 2.1 is slow in it"
-    description = Path("/proc/cpuinfo")
-    features = set(description.read_text().split()) if description.exists() else set()
+    features = set(processor().split())
     return None if features & {"avx512_bf16", "amx_bf16", "bf16"} else "this processor has no instructions for it"
 
 

@@ -2,51 +2,59 @@
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
+from mmcompat.tuning.folding import Convolution
 from mmcompat.tuning.gradients import convolution_gradients
-from mmcompat.tuning.kernels import Geometry
+from mmcompat.tuning.onednn import Geometry
 
 
-@dataclasses.dataclass
-class Convolution:
-    """The arguments of one call."""
-
-    input: Tensor
-    weight: Tensor
-    bias: Tensor | None
-    geometry: Geometry
-
-
-class Postponed:
+class Waiting:
     """Hands out a tensor with no values yet. `settle` makes that very tensor the result, unless it is gone."""
+
+    def placeholder(self) -> Tensor:
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        raise NotImplementedError
+
+    def _awaited(self, tensor: Any) -> Tensor:
+        tensor.__class__, tensor.waiting = Placeholder, self
+        self._tensor = weakref.ref(tensor)
+        return tensor
+
+    def _released(self) -> Tensor | None:
+        tensor: Any = self._tensor()
+        if type(tensor) is not Placeholder:
+            return None
+        tensor.__class__ = Tensor  # type: ignore[assignment]
+        del tensor.waiting
+        return tensor
+
+
+class Postponed(Waiting):
+    """One that autograd follows."""
 
     def __init__(self, convolution: Convolution, dtype: torch.dtype, compute: Callable[[], Tensor]) -> None:
         self.convolution, self.dtype, self._compute = convolution, dtype, compute
         self.with_grad = torch.is_grad_enabled()
 
     def placeholder(self) -> Tensor:
-        tensor = _Unfilled.apply(*vars(self.convolution).values(), self.dtype)
-        tensor.__class__, tensor.postponed = Placeholder, self
-        self._tensor = weakref.ref(tensor)
-        return tensor
+        return self._awaited(_Unfilled.apply(*self.convolution, self.dtype))
 
     def settle(self) -> None:
-        tensor = self._tensor()
-        if type(tensor) is Placeholder:
-            tensor.__class__ = Tensor  # type: ignore[assignment]
-            del tensor.postponed
+        tensor = self._released()
+        if tensor is not None:
             with torch.set_grad_enabled(self.with_grad):
                 _Fill.apply(tensor.detach_(), self._compute())
 
 
 class Placeholder(Tensor):
-    postponed: Postponed
+    waiting: Waiting
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -58,7 +66,7 @@ class Placeholder(Tensor):
 def _settle_all(values: Any) -> None:
     for value in values:
         if type(value) is Placeholder:
-            value.postponed.settle()
+            value.waiting.settle()
         elif isinstance(value, (list, tuple)):
             _settle_all(value)
 

@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmcompat import choices
 from mmcompat.log import say_once
 from mmcompat.ops.layout import channels_last_is_safe
 from mmcompat.ops.matmul import has_onednn
 from mmcompat.scopes import holding
+from mmcompat.tuning import kept, timing
 from mmcompat.tuning.flow import Flow
 from mmcompat.versions import satisfied
 
@@ -91,6 +93,10 @@ def _mapped(change: Callable[[Tensor], Tensor], node: Any, applies: Callable[[Te
 
 @contextlib.contextmanager
 def _started(parts: list[nn.Module], bf16: bool) -> Iterator[Flow]:
+    if not choices.are_pinned():
+        choices.use(timing.of_this_machine())
+    if torch.is_grad_enabled():
+        kept.release([part.weight for part in parts if isinstance(part, (nn.Conv2d, nn.Linear))])
     shapes = {part.weight.shape for part in parts if isinstance(part, nn.Conv2d)}
     options = (shapes, any(isinstance(part, _BatchNorm) and not part.training for part in parts), bf16)
     mode: Any = Flow(*options) if satisfied("torch>=1.13") else Flow.push(*options)

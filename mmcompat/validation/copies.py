@@ -62,7 +62,8 @@ def _look_alike(*paths: str) -> bool:
         images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
     except Exception:  # a format that only OpenCV reads
         return False
-    first, second = (np.asarray(image.resize((_CLOSER_SIDE,) * 2, Image.BOX), np.float32) for image in images)  # type: ignore[attr-defined]
+    side = min(_CLOSER_SIDE, max(1, min(*images[0].size, *images[1].size) // 4))  # JPEG keeps colours coarsely
+    first, second = (np.asarray(image.resize((side, side), Image.BOX), np.float32) for image in images)  # type: ignore[attr-defined]
     has_one_shape = abs(images[0].width * images[1].height / (images[1].width * images[0].height) - 1) < 0.03
     apart = np.abs(first - second)
     return bool(

@@ -7,12 +7,13 @@ import dataclasses
 import functools
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
+from mmcompat import cache
 from mmcompat.data.image_files import QUARTER_TURNS
 from mmcompat.data.loading.label_maps import meaning_of, survey
 from mmcompat.findings import Entry, Severity
 from mmcompat.interfaces import Sample
 from mmcompat.text import first_few
-from mmcompat.validation import cache, inspection
+from mmcompat.validation import inspection
 from mmcompat.validation.copies import Fingerprint, find_copies
 from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.inspection import FileFacts

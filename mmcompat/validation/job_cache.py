@@ -6,11 +6,10 @@ import os
 import sys
 from typing import Any, Sequence
 
-from mmcompat import settings
+from mmcompat import cache, settings
 from mmcompat.interfaces import Config, SplitPlan
 from mmcompat.recipes.editing import dicts_in, plain
 from mmcompat.structure import leaves, steps
-from mmcompat.validation import cache
 from mmcompat.validation.inputs import CheckedDataset
 from mmcompat.versions import installed
 

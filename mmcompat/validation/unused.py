@@ -11,12 +11,12 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
+from mmcompat import cache
 from mmcompat.findings import Entry
 from mmcompat.interfaces import Config, ConfigDialect, ConfigDict
 from mmcompat.recipes.dialects import line2, line3
 from mmcompat.recipes.editing import dicts_by_key, plain
 from mmcompat.text import did_you_mean
-from mmcompat.validation import cache
 
 # Their keys are data, or go to other packages.
 _NOT_OPENMMLABS = re.compile(r"custom_keys|keymap|kwargs|transforms\[|bbox_params|mmcompat_cfg|meta|_args")

@@ -27,3 +27,16 @@ def test_offset_counts_the_last_pixel():
     boxes, scores = torch.tensor([[0.0, 0, 2, 2], [1, 0, 3, 2]]), torch.tensor([0.5, 0.9])
     assert ops.nms(boxes, scores, 0.4)[1].tolist() == [1, 0]
     assert ops.nms(boxes, scores, 0.4, offset=1)[1].tolist() == [1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_classes_side_by_side_are_suppressed_as_in_one_pass(seed):
+    import torchvision
+
+    torch.manual_seed(seed)
+    corners = torch.randint(30, (3000, 2)) + 50 * torch.randint(1 + 9 * seed, (3000, 1))
+    boxes, scores = (
+        torch.cat([corners, corners + torch.randint(-1, 22, (3000, 2))], 1).float(),
+        torch.randperm(3000) / 1,
+    )
+    assert torch.equal(ops.nms(boxes, scores, 0.3)[1], torchvision.ops.nms(boxes, scores, 0.3))

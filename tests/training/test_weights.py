@@ -11,6 +11,7 @@ from devtools.installed import LINE, read_config
 from mmcompat.checkpoints.loading import load
 from mmcompat.interfaces import Data, Split
 from mmcompat.recipes import editing
+from mmcompat.versions import satisfied
 from tests import support
 from tests.support import eval_flags, passes, scores, stops, tiny, tool
 
@@ -116,6 +117,7 @@ def test_soft_teacher_takes_a_plain_detectors_weights(trained, tmp_path):
     )
 
 
+@pytest.mark.skipif(not satisfied("mmdet>=2.28"), reason="older mmdet has no such dataset")
 def test_stock_objects365_weights_follow_the_ids_and_not_the_file(trained, shapes, tmp_path):
     with open(shapes.train.annotations) as file:
         coco = json.load(file)

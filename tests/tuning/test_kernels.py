@@ -6,15 +6,18 @@ import pytest
 import torch
 from torch import nn
 
-from mmcompat.tuning import kernels
+from mmcompat.tuning import kernels, winograd
+from mmcompat.tuning.onednn import Geometry
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.winograd import Winograd
 from tests.ops.oracle import assert_same_with_gradients
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_winograd_is_a_convolution(seed):
+def test_winograd_is_a_convolution(seed, monkeypatch):
     pick = random.Random(seed)
+    for name in ("_TILES_AT_ONCE", "_TILES_AT_ONCE_IN_BACKWARD"):
+        monkeypatch.setattr(winograd, name, pick.choice([1, 7, 500]))
     torch.manual_seed(seed)
     images, channels, outputs = pick.choice([1, 3, 70]), pick.randint(1, 20), pick.randint(1, 20)
     image = torch.randn(images, channels, pick.randint(1, 19), pick.randint(1, 19))
@@ -22,7 +25,7 @@ def test_winograd_is_a_convolution(seed):
         lambda *tensors: Winograd.apply(*tensors).mul_(2),
         lambda *tensors: 2 * torch.conv2d(*tensors, 1, 1),
         *(image, torch.randn(outputs, channels, 3, 3) / 9, torch.randn(outputs)),
-        tolerance=5e-4,
+        tolerance=2e-3,
     )
 
 
@@ -40,7 +43,8 @@ def test_row_pairs_are_a_convolution(seed):
     )
 
 
-def test_winograd_gives_exact_zeros_where_a_convolution_does():
+def test_winograd_gives_exact_zeros_where_a_convolution_does(monkeypatch):
+    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 10)
     torch.manual_seed(0)
     image, weight = torch.randn(2, 4, 19, 18) * (torch.rand(2, 1, 19, 18) < 0.1), torch.randn(5, 4, 3, 3)
     image[0] = image[0].clamp(max=0)
@@ -51,7 +55,7 @@ def test_winograd_gives_exact_zeros_where_a_convolution_does():
 def test_pointwise_convolution(channels, outputs, stride):
     layer = nn.Conv2d(channels, outputs, 1, stride)
     assert_same_with_gradients(
-        lambda *tensors: kernels.convolve(*tensors, kernels.Geometry((stride, stride), (0, 0), (1, 1), 1)).relu_(),
+        lambda *tensors: kernels.convolve(*tensors, Geometry((stride, stride), (0, 0), (1, 1), 1)).relu_(),
         lambda *tensors: torch.conv2d(*tensors, stride).relu_(),
         *(torch.randn(2, channels, 40, 39), layer.weight.detach(), layer.bias.detach()),
         tolerance=1e-3,

@@ -117,7 +117,30 @@ def without_grad(model, which, maps):
     return model.norms[which](result) + maps
 
 
+def residual(model, which, maps):
+    result = model.norms[which](model.convs[which](maps))
+    result += model.convs[1 - which](maps) if which else maps
+    return nn.functional.relu(result, inplace=True)
+
+
+def added_then_changed(model, which, maps):
+    own, result = maps * 1, model.convs[which](maps)
+    result += own
+    own += 1
+    result += result
+    return model.norms[which](result)
+
+
+def held_and_activated(model, which, maps):
+    result = model.norms[which](model.convs[which](maps))
+    return nn.functional.silu(result) + result
+
+
 STEPS = dict(
+    residual=residual,
+    added_then_changed=added_then_changed,
+    held_and_activated=held_and_activated,
+    broadcast=lambda model, which, maps: model.convs[which](maps).add_(maps[:, :1]),
     conv=lambda model, which, maps: model.convs[which](maps),
     norm=lambda model, which, maps: model.norms[which](maps),
     pair=lambda model, which, maps: model.norms[1 - which](model.convs[which](maps)).tanh(),
@@ -130,13 +153,15 @@ STEPS = dict(
 )
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 def test_any_program_of_convolutions_and_norms(seed):
     pick = random.Random(seed)
     steps = [(pick.choice(list(STEPS)), pick.randrange(2), pick.choice([0, 0, 1, 2])) for _ in range(8)]
     models = twins(Program(steps))
+    for model in models:
+        model.convs.requires_grad_(seed % 4 > 0)
     with torch.set_grad_enabled(seed % 3 > 0):
-        assert_alike(models, lambda model: model(picture(4, 6)), 1e-4)
+        assert_alike(models, lambda model: model(picture(4, 6).requires_grad_(seed % 4 > 0)), 1e-4)
 
 
 @pytest.mark.patch("tuning")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
+import torch
 from torch import Tensor, nn
 
 from mmcompat import settings
 from mmcompat.distributed.sync_bn import convert_for_cpu
 from mmcompat.errors import UserError
 from mmcompat.integrations.mmcv.ops import has_compiled_ops, has_compiled_ops_for
+from mmcompat.ops.deform_attention import deformable_attention
 from mmcompat.patching import Original, wraps
 from mmcompat.recipes.mistakes import config_mistakes
 from mmcompat.tuning import kernels, regions
@@ -43,10 +45,15 @@ def build_checked(build: Callable[[], nn.Module], on_cpu: bool, may_tune: bool =
     require_ops(model, on_cpu)
     if on_cpu:
         convert_for_cpu(model)
-        bf16 = may_tune and uses_bf16()
-        if may_tune and settings.current().tuning:
-            regions.tune(model, bf16)
+        if may_tune:
+            tune(model)
     return model
+
+
+def tune(model: nn.Module) -> None:
+    bf16 = uses_bf16()
+    if settings.current().tuning:
+        regions.tune(model, bf16)
 
 
 def require_ops(model: nn.Module, on_cpu: bool) -> None:
@@ -78,3 +85,21 @@ def standardise_in_one_op(original: Original, layer: Any, weight: Tensor) -> Ten
     if not regions.is_active() or weight[0].numel() == 1:
         return original(layer, weight)
     return kernels.standardised(weight, layer.weight_gamma, layer.weight_beta)
+
+
+@wraps("swish", "mmcv.cnn.bricks.swish:Swish.forward", ANY_VERSION, "In a tuned model, Swish is one op.")
+def swish_in_one_op(original: Original, layer: Any, x: Tensor) -> Tensor:
+    return nn.functional.silu(x) if regions.is_active() else original(layer, x)
+
+
+@wraps(
+    "attention-by-rows",
+    "mmcv.ops.multi_scale_deform_attn:multi_scale_deformable_attn_pytorch",
+    ANY_VERSION,
+    "In a tuned model's inference, deformable attention is one weighted sum of rows.",
+)
+def attend_by_rows(original: Original, *args: Any, **kwargs: Any) -> Tensor:
+    is_ours = regions.is_active() and not (torch.is_grad_enabled() or kwargs) and args[2].numel() > 0
+    if is_ours and isinstance(args[1], Tensor) and {args[place].dtype for place in (0, 2, 3)} == {torch.float32}:
+        return deformable_attention(*args)
+    return original(*args, **kwargs)

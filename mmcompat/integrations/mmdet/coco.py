@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from mmcompat import scoring, settings
 from mmcompat.data.building import current_build, read_coco, stop_or_report
 from mmcompat.data.classes import choose_classes
 from mmcompat.data.json_file import without_garbage_collection
@@ -70,20 +71,27 @@ def load_categories(original: Original, index: Any, ids: Any = ()) -> Any:
     return original(index, [ids] if isinstance(ids, str) else ids)
 
 
-_SORTED = "pycocotools sorts categories by id, which would print each class's AP under another's name."
+_SORTED = "pycocotools sorts categories by id, which would print each class's AP under another's name. hotcoco scores."
 _METRIC = "mmdet.evaluation.metrics.coco_metric"
 
 
 @replaces("classwise-order", "mmdet.datasets.coco:COCOeval", MMCV_1, _SORTED, local=True)
 @replaces("classwise-order", [f"{_METRIC}:COCOeval", f"{_METRIC}:COCOevalMP"], MMCV_2, _SORTED, local=True)
 def keep_label_order(evaluation: Any) -> type:
+    is_pycocotools = evaluation.__module__ == "pycocotools.cocoeval"
+
     class InLabelOrder(evaluation):
         def evaluate(self) -> None:
             self.label_order = list(self.params.catIds)
-            super().evaluate()
+            self.curves = scoring.curves(self) if is_pycocotools and settings.current().tuning else None
+            if self.curves is None:
+                super().evaluate()
 
         def accumulate(self, p: Any = None) -> None:
-            super().accumulate(p)
+            if self.curves is None:
+                super().accumulate(p)
+            else:
+                self.eval = dict(self.curves)
             if self.params.useCats:
                 place = {category: index for index, category in enumerate(self.params.catIds)}
                 order = [place[category] for category in self.label_order]

@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextvars
 from typing import Any
 
-from mmcompat.integrations.engine.engines import installed_engine
 from mmcompat.ops.masks import boxes_of_masks
 from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
 from mmcompat.scopes import holding
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
-
-_INFERENCE = "mmdet.apis.inference"
 
 
 @wraps(
@@ -88,26 +85,6 @@ def split_features_once(original: Original, *args: Any, **kwargs: Any) -> Any:
     if features.device.type == "cpu" and "mmcompat_tuning" in vars(args[0]):
         call.arguments["mask_feats"] = _SplitByImage(features, parts=features.split(1))
     return original(*call.args, **call.kwargs)
-
-
-@wraps(
-    "inference-device",
-    f"{_INFERENCE}:init_detector",
-    ANY_VERSION,
-    "The default device is the CPU where there is no GPU.",
-)
-def init_on_any_device(original: Original, *args: Any, **kwargs: Any) -> Any:
-    call = arguments(original, *args, **kwargs)
-    if call.arguments["device"] == "cuda:0" and installed_engine().on_cpu():
-        call.arguments["device"] = "cpu"
-    return original(*call.args, **call.kwargs)
-
-
-@replaces(
-    "inference-roi-pool", f"{_INFERENCE}:RoIPool", ANY_VERSION, "RoIPool is no longer refused on the CPU.", local=True
-)
-def refuse_no_layer(layer_class: Any) -> tuple[()]:
-    return ()  # nothing is an instance of it
 
 
 _BOXES = "SOLO's boxes, which are all zero, are those of its masks."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mmcompat.training.hooks.base import Hook
+from mmcompat.training.hooks.choosing import Choosing
 from mmcompat.training.hooks.progress import Progress
 from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY, Rehearsal
 from mmcompat.training.hooks.replacements import Replacements
@@ -18,7 +19,14 @@ if TYPE_CHECKING:
 
 
 def hooks_for(run: Run) -> list[Hook]:
-    hooks: list[Hook] = [Progress(run), run.exchange, SharedStatistics(run), Replacements(run), Stopping(run)]
+    hooks: list[Hook] = [
+        Choosing(run),
+        Progress(run),
+        run.exchange,
+        SharedStatistics(run),
+        Replacements(run),
+        Stopping(run),
+    ]
     if (trial := current_trial.get()) is not None:
         return [*hooks, Shortcut(run, trial)]
     return [*hooks, Rehearsal(run)] if REHEARSAL_KEY in run.config else hooks

@@ -54,7 +54,7 @@ def own_code() -> list[str]:
 
 
 def folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mmcompat", "validation")
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mmcompat", "results")
 
 
 def read(name: str) -> Any:
