@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Callable, Iterable
 
-from devtools.bench import data, jobs, models, network, ops, ranks, table
+from devtools.bench import data, jobs, models, network, ops, ranks, starts, table
 from mmcompat.distributed.threads import own_cores
 
 PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
@@ -18,6 +18,8 @@ PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
     "network": network.measure,
     "ranks": lambda folder, options: ranks.measure(folder),
     "loading": lambda folder, options: data.loading(folder, options.rounds),
+    "scoring": lambda folder, options: data.scoring(folder, options.rounds),
+    "starts": lambda folder, options: starts.measure(folder),
     "checking": lambda folder, options: data.checking(folder, options.rounds),
 }
 _TASKS = ["step", "inference", "network"]

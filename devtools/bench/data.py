@@ -1,4 +1,4 @@
-"""Loading clean data, and checking a file of COCO's size."""
+"""Loading clean data, and scoring and checking a file of COCO's size."""
 
 from __future__ import annotations
 
@@ -13,42 +13,77 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import mmcompat
+from devtools.bench import jobs
 from devtools.bench.table import Row, alternately
-from devtools.installed import LIBRARY, dialect, draft_over
-from mmcompat.data.building import JobData
-from mmcompat.recipes import editing
+from devtools.installed import LIBRARY, dialect
+from mmcompat.data.loading.order import reseed
+from mmcompat.interfaces import SplitPlan
 from mmcompat.recipes.shapes import draw_dataset
-from mmcompat.validation.job import validate_run
+from mmcompat.scoring import curves
 
 # ru_maxrss would count the parent's peak too.
 _PEAK = "print(int(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]) / 2**20)"
 
 
-def loading(folder: Path, rounds: int) -> Iterator[Row | str]:
-    draft = draft_over(LIBRARY.presets["detectors"])
-    data = draw_dataset(folder, 100, 20, side=512)
-    dialect.point_at(draft.settings, data)
-    editing.set_num_classes(draft.settings["model"], len(data.classes))
-    config = LIBRARY.engine.config_class()(draft.settings)
-    plans = LIBRARY.splits(config)
+_LOADED = {
+    "DetectoRS HTC R50": "masks and maps",
+    "Mask R-CNN R50": "masks",
+    "YOLOX-s": "Mosaic",
+    "RetinaNet R50": "boxes",
+}
 
-    def under(switch: Callable[[], None]) -> float:
-        switch()
-        started = time.perf_counter()
-        with contextlib.redirect_stdout(io.StringIO()):
-            for _ in plans[0].build():
-                pass
-        return time.perf_counter() - started
 
-    under(mmcompat.apply)  # warms up, and imports mmdet, which stock cannot with mmcv 2.2
-    stock, ours = zip(*[(under(mmcompat.undo), under(mmcompat.apply)) for _ in range(2 * rounds)])
-    yield Row("Building and loading 100 images with masks and maps", stock, ours)
-    with contextlib.redirect_stderr(io.StringIO()):
-        (warm,) = alternately(rounds, lambda: validate_run(LIBRARY, config, plans[:2], JobData()))
-    (importing,) = alternately(
-        1, lambda: subprocess.run([sys.executable, "-c", "import mmdet.apis"], capture_output=True)
-    )
-    yield f"Warm validation: {max(warm):.3f} s, {max(warm) / importing[0]:.1%} of importing mmdet alone"
+def loading(folder: Path, rounds: int) -> Iterator[Row]:
+    data = draw_dataset(folder, 48, 2, side=640)
+    for title, what in _LOADED.items():
+        config = jobs.config_of(title) or {}
+        dialect.point_at(config, data)
+        plan = LIBRARY.splits(LIBRARY.engine.config_class()(config))[0]
+        _load(plan, mmcompat.apply)  # warms up, and imports mmdet, which stock cannot with mmcv 2.2
+        stock, ours = zip(*[(_load(plan, mmcompat.undo), _load(plan, mmcompat.apply)) for _ in range(rounds)])
+        yield Row(f"Loading 48 images for {title}: {what}", stock, ours)
+
+
+def _load(plan: SplitPlan, switch: Callable[[], None]) -> float:
+    switch()
+    reseed(0)
+    started = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        dataset = plan.build()
+        for index in range(len(dataset)):
+            dataset[index]
+    return time.perf_counter() - started
+
+
+def scoring(folder: Path, rounds: int) -> Iterator[Row]:
+    """pycocotools takes a minute, so it runs once."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    _write_like_coco(folder / "val.json", 5000)
+    chance = random.Random(0)
+    with contextlib.redirect_stdout(io.StringIO()):
+        labels = COCO(str(folder / "val.json"))
+        near = chance.choices(labels.dataset["annotations"], k=490_000)
+        found = labels.loadRes(
+            [
+                dict(
+                    image_id=each["image_id"],
+                    category_id=chance.choice([each["category_id"], chance.randrange(80)]),
+                    bbox=[side + chance.uniform(-30, 30) for side in each["bbox"]],
+                    score=chance.random(),
+                )
+                for each in near
+            ]
+        )
+        (ours,) = alternately(rounds, lambda: curves(COCOeval(labels, found, "bbox")))
+        theirs, started = COCOeval(labels, found, "bbox"), time.perf_counter()
+        theirs.evaluate()
+        theirs.accumulate()
+        stock = time.perf_counter() - started
+    precision = (curves(COCOeval(labels, found, "bbox")) or {})["precision"]
+    assert abs(precision - theirs.eval["precision"]).max() < 1e-12
+    yield Row("Scoring 490,000 boxes on 5,000 images", [stock], ours)
 
 
 def checking(folder: Path, rounds: int) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """mmdet 2.x and 3.x. Importing this declares their patches."""
 
-from mmcompat.integrations.mmdet import coco, inference, models, pipelines, toolchain, voc  # noqa: F401
+from mmcompat.integrations.mmdet import coco, inference, loading, models, pipelines, toolchain, voc  # noqa: F401
 from mmcompat.integrations.mmdet.libraries import Mmdet2, Mmdet3
 from mmcompat.integrations.mmdet.v2 import datasets, runner, start  # noqa: F401
 from mmcompat.integrations.mmdet.v3 import datasets as datasets_3  # noqa: F401
