@@ -81,6 +81,11 @@ class Library(Protocol):
     def with_objects(self, raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
         """A pipeline's input with these in place of its own annotations."""
 
+    def detector(self, config: Config, checkpoint: str | None = None) -> nn.Module:
+        """For inference."""
+
+    def detect(self, detector: nn.Module, image: str) -> list[Detection]: ...
+
     def try_job(self, config: Config, trial: Trial) -> None:
         """Runs the library's own tool. Only for a process that is thrown away, since it changes upstream at will."""
 
@@ -138,6 +143,14 @@ class ConfigDialect(Protocol):
 
     def set_metrics(self, config: ConfigDict, metrics: list[str]) -> None: ...
 
+    def keep_best(self, config: ConfigDict) -> None:
+        """By mask AP where masks are scored, and otherwise by box AP."""
+
+    def keeps_best(self, config: Config) -> bool: ...
+
+    def classes(self, config: Config) -> Sequence[str] | None:
+        """Where the test split names them."""
+
     def write_only_to_work_dir(self, config: ConfigDict) -> None: ...
 
     def seed_flags(self, seed: int) -> list[str]: ...
@@ -181,6 +194,13 @@ class Instance(NamedTuple):
     label: int
     is_ignored: bool
     mask: object = None  # polygons or RLE
+
+
+class Detection(NamedTuple):
+    box: Sequence[float]  # two corners, in the file's pixels
+    label: int
+    score: float
+    mask: np.ndarray | None
 
 
 @dataclasses.dataclass

@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Callable
 
+from mmcompat import terminal
 from mmcompat.text import printable
 
 _said: set[str] = set()
@@ -21,6 +22,7 @@ def route_to(find_logger: Callable[[], logging.Logger | None]) -> None:
 def say(message: str, level: int = logging.INFO) -> None:
     """Log on rank 0."""
     line = f"mmcompat: {printable(message)}"
+    terminal.show(printable(message))
     logger = next(filter(None, (find() for find in _logger_finders)), None)
     if logger is not None:
         logger.log(level, line)

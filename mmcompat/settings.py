@@ -86,7 +86,9 @@ class Settings:
     gradients: str = _choice(
         "exact", "bf16", "low-rank", meaning="How CPU ranks send their gradients. The last two are for slow links."
     )
-    tuning: bool = _choice(True, False, meaning="Whether models on the CPU get the faster layout and kernels, and hotcoco scores.")
+    tuning: bool = _choice(
+        True, False, meaning="Whether models on the CPU get the faster layout and kernels, and hotcoco scores."
+    )
     validate: bool = _choice(True, False, meaning="Whether a run checks its data before the first iteration.")
     trial: bool = _choice(
         True,

@@ -15,8 +15,8 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found.group())[1:-1], text)
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
+def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), 1, likeness)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 

@@ -12,6 +12,7 @@ from typing import Any, Iterable, Mapping, Sequence
 
 from mmcompat.checkpoints import loading
 from mmcompat.checkpoints.run_state import SavedRunState, meta_of, saved_state_of
+from mmcompat.errors import UserError
 
 _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth", "epoch_{}_iter_{}.pth")
 _POINTERS = ("latest.pth", "last_checkpoint")
@@ -133,3 +134,19 @@ def _open(path: Path, is_pointed_at: bool) -> Candidate | None:
     if "iter" not in meta or "epoch" not in meta or not (is_pointed_at or saved or "optimizer" in checkpoint):
         return None
     return Candidate(str(path), (meta["epoch"], meta["iter"]), saved or SavedRunState())
+
+
+def to_use(locations: SaveLocations, wants_best: bool) -> str:
+    """Of the run that saved last: the checkpoint that scored best, if one was kept, or else its newest."""
+    found, damaged = search(locations)
+    if found is None or damaged:
+        raise UserError(
+            f"{damaged[0]} is damaged. Name another checkpoint."
+            if damaged
+            else f"{locations.work_dir} holds no checkpoint that a run saved there. Name the file."
+        )
+    kept = [path for folder in locations.folders for path in folder.glob("best_*.pth") if wants_best]
+    for path in sorted(kept, key=os.path.getmtime, reverse=True):
+        if (saved_state_of(meta_of(loading.load(path, "cpu"))) or SavedRunState()).lineage == found.saved.lineage:
+            return str(path)
+    return found.path

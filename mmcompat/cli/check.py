@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import json
-import sys
 from pathlib import Path
-from typing import Any, Iterable
 
 from mmcompat import settings
 from mmcompat.cli.launch import library
+from mmcompat.cli.progress import tracked
 from mmcompat.errors import UserError
 
 EXAMPLE = "mmcompat check my_config.py --html report.html"
@@ -33,12 +33,12 @@ def run(args: argparse.Namespace) -> int:
     from mmcompat.validation.files import WorkShare
 
     if not Path(args.target).exists():
-        raise UserError(f"There is no file {args.target}. Give a config, or a COCO annotation file.")
+        raise UserError(f"There is no file {args.target}. Give a config, or a file or folder of annotations.")
     ignored = settings.Settings.parse(dict(ignore=args.ignore)).ignore
     outputs = [path for path in (args.json, args.html) if path]
     if any(path.exists() and path.samefile(args.target) for path in outputs):
         raise UserError(f"The report would overwrite {args.target}. Give it another name.")
-    share = WorkShare(threads=own_cores(), progress=_progress_bar)
+    share = WorkShare(threads=own_cores(), progress=functools.partial(tracked, "Checking files"))
     if Path(args.target).suffix.lower() in (".py", ".yaml", ".yml"):
         from mmcompat.recipes.reading import read_config
         from mmcompat.validation.job import check_config
@@ -59,15 +59,6 @@ def run(args: argparse.Namespace) -> int:
 
         _write(args.html, render_page(report, args.target))
     return int(not report.ok)
-
-
-def _progress_bar(items: Iterable[Any], total: int) -> Iterable[Any]:
-    if not sys.stderr.isatty():
-        return items
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(items, "Checking files", total, console=Console(stderr=True), transient=True)
 
 
 def _write(path: Path, text: str) -> None:

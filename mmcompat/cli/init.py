@@ -1,7 +1,8 @@
-"""Write a config for a folder exported in COCO's or Pascal VOC's format, and check it.
+"""Write a config for a labelled folder or zip, and check it.
 
-It finds the splits and their images. Without a validation split it sets a fifth of the images aside, in two files
-beside the config. It overwrites nothing, and writes nothing in the folder.
+It reads COCO, YOLO, Pascal VOC, LabelMe and instance masks in PNG, and finds the splits and their images. Without a
+validation split it sets a fifth of the images aside. What it unpacks or converts goes beside the config. It overwrites
+nothing, and writes nothing in the dataset.
 """
 
 from __future__ import annotations
@@ -9,94 +10,161 @@ from __future__ import annotations
 import argparse
 import json
 import shlex
+import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mmcompat import cli
-from mmcompat.cli.launch import library, positive
+from mmcompat.cli.launch import default_ranks, library, positive
 from mmcompat.errors import UserError
+from mmcompat.findings import render
 from mmcompat.text import printable
 
-EXAMPLE = "mmcompat init ~/exports/nuts --model solov2-light"
+if TYPE_CHECKING:
+    from mmcompat.recipes.exports import Source
+
+EXAMPLE = "mmcompat init ~/exports/nuts.zip -o model.py"
+_ROLES = ("train", "val", "test")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("folder", type=Path, metavar="FOLDER|ZIP")
     parser.add_argument(
         "--model",
-        default="solov2-light",
-        help="solov2-light (default), solov2, detectors, a config file, or a name under mmdet's configs/",
+        help="for masks: solov2-light (default), solov2 or detectors. For boxes: gfl-light (default) or gfl. "
+        "Or a config file, or a name under mmdet's configs/",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="CONFIG", help="default: FOLDERNAME_MODEL.py, here")
-    for role in ("train", "val", "test"):
-        parser.add_argument(f"--{role}", type=Path, metavar="FILE", help=f"the {role} split's annotations")
+    for role in _ROLES:
+        parser.add_argument(f"--{role}", type=Path, metavar="FILE", help=f"the {role} split's file or folder of labels")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the images are")
-    parser.add_argument("--nproc", type=positive, default=2, metavar="N", help="ranks that will train (default: 2)")
+    parser.add_argument("--nproc", type=positive, metavar="N", help="ranks that will train (default: 2, or one a GPU)")
     parser.add_argument("--batch-size", type=positive, metavar="N", help="images a rank (default: 1 or 2)")
     parser.add_argument("--epochs", type=positive, metavar="N", help="default: from the number of images")
-    parser.add_argument("--weights", help="the backbone's: hf://OWNER/MODEL, a file, or none")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--weights", help="the backbone's: hf://OWNER/MODEL, a file, or none")
+    start.add_argument("--from", dest="detector", metavar="CHECKPOINT", help="a whole detector to fine-tune")
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmcompat.data.classes import name_key, used_class_names
-    from mmcompat.data.formats import coco, format_of
-    from mmcompat.interfaces import Data, Split
-    from mmcompat.recipes import sizing
-    from mmcompat.recipes.exports import find_sources, split_off_validation
-    from mmcompat.recipes.starter import draft_for
-    from mmcompat.validation.standalone import check_annotation_file
+    from mmcompat.recipes.archives import unpack
 
-    if not args.folder.is_dir():
-        raise UserError(f"There is no folder {args.folder}.")
-    folder = args.folder.resolve()
-    # Upstream imports a config as a module, whose name cannot have a dot.
-    name = "".join(c if c.isalnum() else "_" for c in f"{folder.name}_{Path(args.model).stem}")
-    output: Path = args.output or Path(f"{name}.py")
-    if output.suffix != ".py":
-        raise UserError(f"{output} must end in .py.")
-    if folder in output.resolve().parents and not args.output:
+    if not args.folder.exists():
+        raise UserError(f"There is no folder or zip {args.folder}.")
+    is_zip = args.folder.is_file()
+    name = args.folder.stem if is_zip else args.folder.resolve().name
+    if args.output and args.output.suffix != ".py":
+        raise UserError(f"{args.output} must end in .py.")
+    if not args.output and args.folder.resolve() in (Path.cwd(), *Path.cwd().parents):
         raise UserError("This would write into the dataset's folder. Run it from another one, or give --output.")
+    if not is_zip:
+        return _write(args, args.folder.resolve(), name)
+    stem = args.output or _default_output(name, args.model)
+    folder = stem.resolve().with_name(f"{stem.stem}_data")
+    _require_room(stem, folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        unpack(args.folder, folder)
+        for option in (*_ROLES, "images"):  # these may name a place inside the zip
+            if getattr(args, option) and (folder / getattr(args, option)).exists():
+                setattr(args, option, folder / getattr(args, option))
+        args.output = stem
+        return _write(args, folder, name)
+    finally:
+        if not stem.exists():
+            shutil.rmtree(folder, ignore_errors=True)
 
-    named = {role: getattr(args, role) for role in ("train", "val", "test") if getattr(args, role)}
+
+def _default_output(name: str, model: str | None) -> Path:
+    """Upstream imports a config as a module, whose name cannot have a dot."""
+    words = [name, Path(model).stem] if model else [name]
+    return Path("".join(letter if letter.isalnum() else "_" for letter in "_".join(words)) + ".py")
+
+
+def _converted(output: Path, role: str) -> Path:
+    return output.resolve().with_name(f"{output.stem}_{role}.json")
+
+
+def _require_room(output: Path, *others: Path) -> None:
+    paths = [output, *others, *(_converted(output, role) for role in _ROLES)]
+    if taken := [str(path) for path in paths if path.exists() or path.is_symlink()]:
+        raise UserError(f"In the way: {', '.join(taken)}. Remove that, or choose another name with --output.")
+
+
+def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
+    from mmcompat.interfaces import Data, Split
+    from mmcompat.recipes import sizing, starter
+    from mmcompat.recipes.exports import classes_of, find_sources, split_off_validation
+
+    named = {role: getattr(args, role) for role in _ROLES if getattr(args, role)}
     sources = find_sources(folder, named, args.images and args.images.resolve())
-    splits = {role: Split(source.table.source, str(source.images)) for role, source in sources.items()}
-    train, new_files = sources["train"], {}
+    train = sources["train"]
+    model = _model(args, train)
+    output: Path = args.output or _default_output(name, model)
+    _require_room(output)
     # mmdet reads COCO's format, so any other is written anew, as is a split that is made here.
-    rewritten = {role: source.table.content for role, source in sources.items() if format_of(source.path) is not coco}
-    for role in {*rewritten, *["train"] * ("val" not in splits)}:
-        # The new files hold the repaired annotations, in which a fault could no longer be seen.
-        report = check_annotation_file(splits[role].annotations, splits[role].images)
-        if not report.ok:
-            print(report)
-            return 1
-    if "val" not in splits:
-        rewritten.update(split_off_validation(train))
-    for role, content in rewritten.items():
-        path = output.resolve().with_name(f"{output.stem}_{role}.json")
-        new_files[path], splits[role] = json.dumps(content), Split(str(path), str(sources.get(role, train).images))
-    for path in (output, *new_files):
-        if path.exists() or path.is_symlink():
-            raise UserError(f"{path} exists. Remove it, or choose another name with --output.")
-
-    classes = {name_key(name): name for source in reversed(sources.values()) for name in used_class_names(source.table)}
-    in_order = [*dict.fromkeys(map(name_key, used_class_names(train.table))), *classes]
-    data = Data(
-        tuple(classes[key] for key in dict.fromkeys(in_order)),
-        splits["train"],
-        splits["val"],
-        splits.get("test", splits["val"]),
+    rewritten = {role: source.table.content for role, source in sources.items() if not source.is_coco}
+    changed = [sources[role] for role in sources if role in rewritten or (role == "train" and "val" not in sources)]
+    if not _are_sound(changed):
+        return 1
+    rewritten.update({} if "val" in sources else split_off_validation(train))
+    splits = {role: Split(source.table.source, str(source.images)) for role, source in sources.items()}
+    splits.update(
+        {role: Split(str(_converted(output, role)), str(sources.get(role, train).images)) for role in rewritten}
     )
-    batch_size = args.batch_size or (1 if args.model == "detectors" else sizing.batch_size(len(train.table.images)))
-    draft = draft_for(library(), args.model, data, train.table, args.nproc, batch_size, args.epochs, args.weights)
+    data = Data(classes_of(sources), splits["train"], splits["val"], splits.get("test", splits["val"]))
+
+    ranks = args.nproc or (2 if library().engine.on_cpu() else default_ranks())
+    batch_size = args.batch_size or (1 if model == "detectors" else sizing.batch_size(len(train.table.images)))
+    images = len(rewritten.get("train", train.table.content)["images"])
+    schedule = sizing.schedule(images, ranks * batch_size, args.epochs)
+    draft = starter.draft_for(library(), model, data, train.table, ranks, batch_size, schedule)
+    starter.start_from(draft.settings, args.weights, args.detector)
+    project = Path.cwd() if Path.cwd() in output.resolve().parents else output.resolve().parent
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        for path, text in new_files.items():
-            path.write_text(text)
-        draft.write(output, f"# The learning rate is for {args.nproc * batch_size} images a step.\n")
+        for role, content in rewritten.items():
+            _converted(output, role).write_text(json.dumps(content))
+        draft.write(output, f"# The learning rate is for {ranks * batch_size} images a step.\n", project=project)
     except OSError as error:
         raise UserError(f"Cannot write {error.filename}: {error.strerror}.") from error
 
     status = cli.main(["check", str(output)])
-    print(printable(f"\nWrote {', '.join(map(str, [output, *new_files]))}"))
+    written = [output, *(_converted(output, role) for role in rewritten)]
+    print(printable(f"\nWrote {', '.join(map(str, written))}, with the model {model}"))
+    if warning := sizing.too_short(schedule, images, ranks * batch_size, bool(args.detector)):
+        print(f"Warning: {warning}")
     if status == 0:
-        print(printable(f"Next: mmcompat train {shlex.quote(str(output))} --nproc {args.nproc}"))
+        print(printable(f"Next: mmcompat train {shlex.quote(str(output))} --nproc {ranks}"))
     return status
+
+
+def _are_sound(sources: list[Source]) -> bool:
+    """New files hold the repaired annotations, in which a fault could no longer be seen."""
+    from mmcompat.validation.standalone import check_annotation_file
+
+    for path, images in dict.fromkeys((source.table.source, str(source.images)) for source in sources):
+        report = check_annotation_file(path, images)
+        if not report.ok:
+            print(report)
+            return False
+        if left_out := [entry for entry in report.entries if entry.code == "shapes-left-out"]:
+            print(render(left_out))
+    return True
+
+
+def _model(args: argparse.Namespace, train: Source) -> str:
+    from mmcompat.checkpoints import fitting
+    from mmcompat.recipes import presets
+
+    mmdet = library()
+    model = presets.choose(mmdet, args.model, train.table)
+    if args.weights and Path(args.weights).is_file():
+        fitting.require_backbone_only(args.weights, mmdet.engine.read_checkpoint(args.weights))
+    if not args.detector:
+        return model
+    names = [model] if args.model else list(dict.fromkeys([model, *mmdet.presets]))
+    checkpoint, as_config = mmdet.engine.read_checkpoint(args.detector), mmdet.engine.config_class()
+    return fitting.model_of(
+        args.detector, checkpoint, names, lambda name: mmdet.detector(as_config(presets.draft_of(mmdet, name).settings))
+    )

@@ -60,11 +60,17 @@ def default_ranks() -> int:
     return 1 if library().engine.on_cpu() else max(1, torch.cuda.device_count())
 
 
-def launch(tool: str, tool_arguments: list[str], args: argparse.Namespace, max_restarts: int = 0) -> int:
-    """The job's exit status."""
+def launch(
+    tool: str,
+    tool_arguments: list[str],
+    args: argparse.Namespace,
+    max_restarts: int = 0,
+    told: dict[str, str] | None = None,
+) -> int:
+    """The job's exit status. `told` goes into the ranks' environment."""
     is_elastic = len(args.nnodes) > 1
     with tempfile.TemporaryDirectory(prefix="mmcompat-") as folder:
-        told = {job.FOLDER_VARIABLE: folder, job.LAUNCHER_VARIABLE: str(os.getpid())}
+        told = {**(told or {}), job.FOLDER_VARIABLE: folder, job.LAUNCHER_VARIABLE: str(os.getpid())}
         os.environ.update(told := {**told, job.ELASTIC_VARIABLE: "1" * is_elastic})
         try:
             status = _run_torchrun(tool, tool_arguments, args, max_restarts)

@@ -7,6 +7,7 @@ import runpy
 import signal
 import sys
 
+from mmcompat import terminal
 from mmcompat.cli.launch import library
 from mmcompat.distributed import job
 from mmcompat.distributed.peers import PeerLost
@@ -22,10 +23,10 @@ def main() -> None:
         sys.exit(1)  # this restart is not wanted
     if job.restarts():
         say(f"restart {job.restarts()} after a failure", logging.WARNING)
-    path = str(library().shipped("tools", f"{sys.argv.pop(1)}.py"))
+    tool = f"{sys.argv.pop(1)}.py"
     try:
-        with config_mistakes():
-            runpy.run_path(path, run_name="__main__")
+        with terminal.taken_over(), config_mistakes():  # before mmcv's import, at which it takes the streams
+            runpy.run_path(str(library().shipped("tools", tool)), run_name="__main__")
     except UserError as error:
         if not job.noted("training") and not isinstance(error, PeerLost):
             job.note("mistake")

@@ -10,18 +10,18 @@ import argparse
 from pathlib import Path
 
 from mmcompat.cli.launch import add_launch_arguments, launch, library
-from mmcompat.errors import UserError
 from mmcompat.interfaces import Config
 from mmcompat.log import say
 from mmcompat.recipes.reading import read_config
 from mmcompat.versions import satisfied
 
 EXAMPLE = "mmcompat test my_config.py work_dirs/first/epoch_12.pth --nproc 4"
+CHECKPOINT_HELP = "a file, or a work_dir for its best where the config keeps that, and otherwise its newest"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a work_dir for its newest")
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help=CHECKPOINT_HELP)
     add_launch_arguments(parser)
     parser.set_defaults(tool_flags=[])
 
@@ -32,19 +32,15 @@ def run(args: argparse.Namespace) -> int:
         args.nproc = 1
     config = read_config(library().engine, args.config)
     defaults = library().dialect.default_test_flags(config, args.tool_flags)
-    return launch("test", [args.config, _newest_in(args.checkpoint, config), *args.tool_flags, *defaults], args)
+    return launch("test", [args.config, checkpoint_in(args.checkpoint, config), *args.tool_flags, *defaults], args)
 
 
-def _newest_in(place: str, config: Config) -> str:
+def checkpoint_in(place: str, config: Config) -> str:
     if not Path(place).is_dir():
         return place
-    from mmcompat.checkpoints.latest import SaveLocations, search
+    from mmcompat.checkpoints.latest import SaveLocations, to_use
 
-    found, damaged = search(SaveLocations.of(place, library().dialect.saving(config), config.get("load_from")))
-    if found is None or damaged:
-        raise UserError(
-            f"{damaged[0]} is damaged. Name another checkpoint."
-            if damaged
-            else f"{place} holds no checkpoint that a run saved there. Name the file."
-        )
-    return found.path
+    dialect = library().dialect
+    path = to_use(SaveLocations.of(place, dialect.saving(config), config.get("load_from")), dialect.keeps_best(config))
+    say(f"using {path}")
+    return path

@@ -7,7 +7,9 @@ mmdet's tool.
 from __future__ import annotations
 
 import argparse
+import sys
 
+from mmcompat import terminal
 from mmcompat.cli.launch import add_launch_arguments, launch, library
 from mmcompat.recipes.reading import read_config
 
@@ -17,6 +19,7 @@ EXAMPLE = "mmcompat train my_config.py --nproc 4 --work-dir work_dirs/first"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
     parser.add_argument("--max-restarts", type=int, metavar="K", help="after failures (default: 0, or 20 with MIN:MAX)")
+    parser.add_argument("--plain", action="store_true", help="mmdet's own output, as a pipe gets it")
     add_launch_arguments(parser)
     parser.set_defaults(tool_flags=[])
 
@@ -24,4 +27,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     read_config(library().engine, args.config)
     restarts = 20 * (len(args.nnodes) > 1) if args.max_restarts is None else args.max_restarts
-    return launch("train", [args.config, *args.tool_flags], args, restarts)
+    told = {terminal.VARIABLE: "1" * (sys.stdout.isatty() and not args.plain)}
+    return launch("train", [args.config, *args.tool_flags], args, restarts, told)

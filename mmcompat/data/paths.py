@@ -12,7 +12,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 _FROM_ANOTHER_MACHINE = re.compile(r"[A-Za-z]:/|/|\.\./")
 
 
-def _loose(name: str) -> str:
+def loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -41,7 +41,7 @@ class Folder:
         found = ""
         for part in parts:
             if part != ".." and part not in self._listing(found):
-                part = self._loose_listing(found).get(_loose(part)) or ""
+                part = self._loose_listing(found).get(loosely(part)) or ""
                 if not part:
                     return None
             found = os.path.join(found, part)
@@ -59,7 +59,7 @@ class Folder:
         if folder not in self._loose_listings:
             by_key = self._loose_listings[folder] = {}
             for name in self._listing(folder):
-                by_key[_loose(name)] = None if _loose(name) in by_key else name
+                by_key[loosely(name)] = None if loosely(name) in by_key else name
         return self._loose_listings[folder]
 
 

@@ -45,6 +45,7 @@ class Table:
     # `images`, `annotations` and `categories`. For panoptic data, an annotation holds an image's segments.
     content: dict[str, Any]
     panoptic: bool = False
+    image_folder: str | None = None  # where its reader had to find that
     entries: list[Entry] = dataclasses.field(default_factory=list)
     faults: list[Fault] = dataclasses.field(default_factory=list)
     repairs: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)

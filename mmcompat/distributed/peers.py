@@ -70,7 +70,7 @@ class Watch:
         self._tell(_ALARM)
         time.sleep(_GRACE)
         if cause and not self._is_resting:
-            print(f"mmcompat: error: {cause}", file=sys.stderr, flush=True)
+            print(f"mmcompat: error: {cause}", file=sys.__stderr__, flush=True)
             os._exit(1)  # the main thread is inside a collective, which nothing interrupts
 
     def _tell(self, message: bytes) -> None:

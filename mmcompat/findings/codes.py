@@ -172,6 +172,9 @@ CODES = {
     "all-crowd": _error(
         "every annotation has iscrowd=1, so none is trained on or scored", "Set iscrowd to 0 for single objects."
     ),
+    "shapes-left-out": _warning(
+        "points, lines and regions to ignore are not objects, and are left out", "Draw objects as boxes or outlines."
+    ),
     "keypoints": _error(
         "keypoints have the wrong count or visibility (a warning where they are not used)",
         "Give x, y and a visibility of 0, 1 or 2 for each keypoint of the category.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from mmcompat.interfaces import ConfigDict, Library
@@ -25,14 +26,20 @@ class ConfigDraft:
         imports = [imports] if isinstance(imports, str) else list(imports)
         self.settings["custom_imports"] = dict(imports=list(dict.fromkeys([module, *imports])))
 
-    def write(self, path: Path, heading: str = "", with_plugin: bool = True) -> Path:
+    def write(self, path: Path, heading: str = "", with_plugin: bool = True, project: Path | None = None) -> Path:
+        """`project` is a folder that may be moved, with the config in it."""
         if with_plugin:
             self.add_import("mmcompat")
+        here = path.resolve().parent
         if self._shipped_name is None:
-            base = rendering.assignments({"_base_": str(self._file)})
+            name = os.path.relpath(self._file, here) if project in self._file.parents else str(self._file)
+            base = rendering.assignments({"_base_": name})
         else:
             base = self._library.base_statement(self._shipped_name)
         changes = rendering.differences(self._base, self.settings)
         first = {key: changes.pop(key) for key in ("custom_imports",) if key in changes}
-        path.write_text(f"{heading}{base}{rendering.assignments(first)}\n{rendering.assignments(changes)}", "utf-8")
+        movable = changes if project is None else rendering.from_here(changes, here, project)
+        body = rendering.assignments(movable)
+        body = body if movable == changes else f"{rendering.HERE}{body}del _here\n"
+        path.write_text(f"{heading}{base}{rendering.assignments(first)}\n{body}", "utf-8")
         return path

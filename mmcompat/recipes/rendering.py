@@ -3,9 +3,27 @@
 from __future__ import annotations
 
 import keyword
+import os
+from pathlib import Path
 from typing import Any, Mapping
 
 _WIDTH = 110
+HERE = '_here = r"""{{ fileDirname }}"""  # the folder of this file\n'
+
+
+class Code(str):
+    """Written as it is."""
+
+
+def from_here(node: Any, here: Path, project: Path) -> Any:
+    """With each path in `project` as one from the config's own folder, `here`, which HERE names."""
+    if isinstance(node, dict):
+        return {key: from_here(child, here, project) for key, child in node.items()}
+    if isinstance(node, (list, tuple)):
+        return type(node)(from_here(child, here, project) for child in node)
+    if not (isinstance(node, str) and project in (Path(node), *Path(node).parents)):
+        return node
+    return Code(f"_here + {source('/' + os.path.relpath(node, here) + '/' * node.endswith('/'))}")
 
 
 def differences(base: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +47,8 @@ def assignments(settings: Mapping[str, Any]) -> str:
 
 def source(value: Any, indent: int = 0, column: int = 0) -> str:
     """Python source for a value, on one line where it fits."""
+    if isinstance(value, Code):
+        return value
     if isinstance(value, str):
         # Upstream substitutes {{ ... }} in a config's text before Python sees it.
         return repr(value).replace("{{", r"\x7b\x7b")

@@ -15,6 +15,7 @@ _COARSEST_GRID = 0.5  # of the stock config's
 _SHORTEST_LONG_SIDE = 320
 _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _FEWEST_EPOCHS = 12
+_FEWEST_STEPS = 300
 
 
 def image_factor(table: Table, stock_sides: Sequence[int]) -> float:
@@ -44,8 +45,10 @@ def _small_objects_share(table: Table) -> float:
 
 
 def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
-    epochs = epochs or max(_FEWEST_EPOCHS, math.ceil(_FEWEST_SAMPLES / images / 10) * 10)
     steps = math.ceil(images / images_a_step)
+    epochs = epochs or max(
+        _FEWEST_EPOCHS, math.ceil(_FEWEST_SAMPLES / images / 10) * 10, math.ceil(_FEWEST_STEPS / steps)
+    )
     return Schedule(
         epochs,
         warmup_iterations=max(2, min(500, epochs * steps // 15)),
@@ -64,3 +67,13 @@ def batch_size(images: int) -> int:
 def learning_rate(images_a_step: int) -> float:
     """For AdamW, which forgives a small dataset more than SGD does. It grows with the root of the batch."""
     return float(f"{min(1.4e-4 * math.sqrt(images_a_step), 4e-4):.1g}")
+
+
+def too_short(planned: Schedule, images: int, images_a_step: int, is_fine_tuning: bool) -> str | None:
+    steps = math.ceil(images / images_a_step)
+    if is_fine_tuning or planned.epochs * steps >= _FEWEST_STEPS:
+        return None
+    return (
+        f"this schedule has {planned.epochs * steps} steps, and new heads learn little in their first 100. "
+        f"Expect a poor score below --epochs {math.ceil(_FEWEST_STEPS / steps)}."
+    )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from mmcompat.data.table import Table
 from mmcompat.errors import UserError
-from mmcompat.interfaces import Data, Library
-from mmcompat.recipes import editing, sizing
+from mmcompat.interfaces import ConfigDict, Data, Library, Schedule
+from mmcompat.recipes import editing, presets, sizing
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.model import semantic_head
 
@@ -22,12 +23,11 @@ def draft_for(
     table: Table,
     ranks: int,
     batch_size: int,
-    epochs: int | None,
-    weights: str | None,
+    schedule: Schedule,
 ) -> ConfigDraft:
     """`table` is the training file's."""
     dialect = library.dialect
-    draft = ConfigDraft(library, library.presets.get(model, model))
+    draft = presets.draft_of(library, model)
     config = draft.settings
     datasets = [dialect.dataset_of(config, split) for split in _SPLITS]
     kinds = {leaf.get("type") for dataset in datasets for leaf in editing.leaf_datasets(dataset or [])}
@@ -47,22 +47,28 @@ def draft_for(
     if config["model"].get("type") == "SOLOv2":
         head = config["model"]["mask_head"]
         head["num_grids"] = sizing.grids(table, head["num_grids"])
-    stock_weights = (config["model"].get("backbone", {}).get("init_cfg") or {}).get("checkpoint")
-    weights = weights or _HUB_RESNETS.get(stock_weights or "")
-    if weights:
-        editing.set_backbone_weights(config["model"], None if weights == "none" else weights)
-
-    images = len(table.images)
     dialect.set_loaders(config, batch_size, workers=1)
     optimizer = dict(type="AdamW", lr=sizing.learning_rate(ranks * batch_size), weight_decay=0.05)
     dialect.set_optimizer(config, optimizer, clip_norm=10)
-    former, schedule = dialect.duration(config), sizing.schedule(images, ranks * batch_size, epochs)
+    former = dialect.duration(config)
     dialect.set_schedule(config, schedule)
     if former.in_epochs:
         editing.scale_epochs(config.get("custom_hooks"), former.length, schedule.epochs)
     if config["model"].get("type") in ("SOLO", "SOLOv2"):  # they predict no boxes
         dialect.set_metrics(config, ["segm"])
+    dialect.keep_best(config)
     return draft
+
+
+def start_from(config: ConfigDict, weights: str | None, detector: str | None) -> None:
+    """A whole detector's weights, or a backbone's."""
+    stock = (config["model"].get("backbone", {}).get("init_cfg") or {}).get("checkpoint")
+    name = detector or weights or _HUB_RESNETS.get(stock or "")
+    name = os.path.realpath(name) if name and os.path.isfile(name) else name
+    if detector:
+        config["load_from"] = name
+    if name:
+        editing.set_backbone_weights(config["model"], None if detector or name == "none" else name)
 
 
 def _drop_semantic_branch(model: Any, datasets: list[Any]) -> None:

@@ -27,6 +27,7 @@ def guarded(
     if not run.stepping.scales_loss() and current_trial.get() is None:  # whose weights are random
         _require_finite(losses, run.stepping.iteration, run.batch)
     loss, logged = parse(losses)
+    run.loss = loss.detach()
     if isinstance(run.stepping.model, DistributedDataParallel):
         loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model)
         for hook in run.hooks:

@@ -7,7 +7,7 @@ import contextvars
 import dataclasses
 from typing import Any, Callable, Iterator, Sequence
 
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from mmcompat import log, settings
@@ -65,6 +65,8 @@ class Run:
         self.shared_checkpoints: dict[str, ConfigDict] = {}  # by the name that upstream is about to ask for
         self.model: nn.Module | None = None
         self.batch: object = None
+        self.loss: Tensor | None = None  # of the last step, on this rank
+        self.datasets: list[Any] = []  # of its loaders
         self.stepping: RunnerView | None = None  # during a training step
         self.claim: Claim | None = None
         self.exchange = Exchange(self)
@@ -116,6 +118,7 @@ class Run:
             if self.training and loader.batch_sampler is not None:
                 # Fixed attributes of a DataLoader can be set only past its own __setattr__.
                 self.batches = vars(loader)["batch_sampler"] = self._seeded(loader.batch_sampler)
+        self.datasets.append(loader.dataset)
         self._loader_workers = max(self._loader_workers, loader.num_workers)
         return self._loader_workers
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 import io
 from pathlib import Path
 
-import jinja2
 from PIL import Image, ImageDraw
 
 from mmcompat.data.image_files import size_and_orientation
 from mmcompat.findings import Entry
-from mmcompat.text import printable
+from mmcompat.pages import render
+from mmcompat.pictures import data_uri
 from mmcompat.validation.report import SIZE_BINS, Report
 
 _THUMBNAIL = 220
@@ -21,13 +20,9 @@ _ORIENTED_BY_LABELS = "exif-ignored"
 
 
 def render_page(report: Report, title: str) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mmcompat.validation", "."),
-        autoescape=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
     size_names = [f"under {side}" for side in SIZE_BINS] + [f"{SIZE_BINS[-1]} and up"]
-    return environment.get_template("page.html").render(
+    return render(
+        "check.html",
         report=report,
         title=title,
         size_names=size_names,
@@ -68,6 +63,4 @@ def thumbnail(entry: Entry) -> str | None:
         draw.rectangle(
             (min(left, right) - 1, min(top, bottom) - 1, max(left, right) + 1, max(top, bottom) + 1), None, "#ff1744", 2
         )
-    encoded = io.BytesIO()
-    canvas.save(encoded, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return data_uri(canvas)

@@ -31,7 +31,7 @@ def check_annotation_file(path: str, images: str | None = None, share: WorkShare
             table = format_of(Path(path)).read(path, images)
         except Unreadable as error:
             return Report(list(error.entries))
-        folder = images or find_image_folder(table)
+        folder = images or table.image_folder or find_image_folder(table)
         if folder is not None and images is None:
             repairs.match_to_disk(table, folder)
         return _check_table(table, used_class_names(table), folder, "present", share)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from mmcompat.data.classes import misspelling_of, name_key
+from mmcompat.data.formats.by_image import files_in, folder_of_images
 from mmcompat.data.image_files import displayed_size
 from mmcompat.data.paths import IMAGE_SUFFIXES, Folder
 from mmcompat.data.table import Fault, OtherFormat, Table, Unreadable
@@ -20,19 +21,20 @@ LARGEST_FILE = 64 * 2**20
 
 
 def detect(folder: Path) -> Iterator[Path]:
-    """Folders of XML files."""
-    return (path for path in sorted(folder.iterdir()) if path.is_dir() and any(path.glob("[!.]*.xml")))
+    return iter([folder] if files_in(folder, [".xml"]) else [])
 
 
 def read(path: str, image_folder: str | None = None) -> Table:
-    documents = sorted(Path(path).glob("[!.]*.xml"))
+    documents = files_in(Path(path), [".xml"])
     if _parse(str(documents[0])).getroot().tag != "annotation":
         raise OtherFormat.because(Entry("annotations-unreadable", str(documents[0]), "it is not Pascal VOC's XML"))
-    beside = Path(path).with_name("JPEGImages")
-    reader = VocReader(path, (), image_folder or str(beside if beside.is_dir() else path), path)
+    folder = image_folder or str(folder_of_images(Path(path), [document.stem for document in documents]))
+    reader = VocReader(path, (), folder, path)
     for document in documents:
         reader.parse(str(document))
-    return reader.finish()
+    table = reader.finish()
+    table.image_folder = folder
+    return table
 
 
 class VocReader:

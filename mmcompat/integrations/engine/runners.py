@@ -133,3 +133,18 @@ def call_around(original: Original, runner: Any, fn_name: str, **kwargs: Any) ->
     call_ours(_BEFORE.get(fn_name))
     original(runner, fn_name, **kwargs)
     call_ours(_AFTER.get("before_train" if fn_name == "before_run" and satisfied("mmcv<2") else fn_name))
+    if fn_name == "after_val_epoch" and satisfied("mmcv>=2"):
+        _tell_scores(runner, kwargs.get("metrics") or {})
+
+
+@wraps("runner-events", "mmcv.runner.hooks.evaluation:EvalHook.evaluate", MMCV_1, _REASON)
+def evaluate_and_tell(original: Original, hook: Any, runner: Any, *args: Any, **kwargs: Any) -> Any:
+    score = original(hook, runner, *args, **kwargs)
+    _tell_scores(runner, runner.log_buffer.output)
+    return score
+
+
+def _tell_scores(runner: Any, scores: ConfigDict) -> None:
+    run = current_run()
+    for hook in run.hooks if run is not None and run.training else ():
+        hook.evaluated(view_of(runner), scores)

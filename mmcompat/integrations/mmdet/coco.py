@@ -10,6 +10,7 @@ from mmcompat.data.classes import choose_classes
 from mmcompat.data.json_file import without_garbage_collection
 from mmcompat.patching import Original, replaces, wraps
 from mmcompat.structure import is_a
+from mmcompat.training.run import current_run
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
 
 _INDEX = "mmdet.datasets.api_wrappers.coco_api:COCO"
@@ -97,6 +98,8 @@ def keep_label_order(evaluation: Any) -> type:
                 order = [place[category] for category in self.label_order]
                 for name, axis in (("precision", 2), ("scores", 2), ("recall", 1)):
                     self.eval[name] = self.eval[name].take(order, axis)
+                for hook in getattr(current_run(), "hooks", ()):
+                    hook.scored_by_coco(self)
 
         def __reduce__(self) -> Any:  # COCOevalMP sends itself to its workers, and this class has no global name
             return object.__new__, (evaluation,), vars(self)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
+from torch import nn
+
 from mmcompat.errors import UserError
 from mmcompat.integrations.engine.engines import MmcvRunner, Mmengine
 from mmcompat.integrations.engine.mmengine import splits as mmengine_splits
-from mmcompat.integrations.mmdet import samples
+from mmcompat.integrations.mmdet import detecting, samples
 from mmcompat.integrations.mmdet.trial import run_tool
 from mmcompat.integrations.mmdet.v2 import splits as line2_splits
 from mmcompat.integrations.mmdet.views import view_of
@@ -17,6 +19,7 @@ from mmcompat.interfaces import (
     ConfigDialect,
     ConfigDict,
     DatasetView,
+    Detection,
     Engine,
     Instance,
     Picture,
@@ -50,6 +53,12 @@ class _Mmdet:
     def with_objects(self, raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
         return samples.with_objects(raw, instances)
 
+    def detector(self, config: Config, checkpoint: str | None = None) -> nn.Module:
+        return detecting.detector(config, checkpoint)
+
+    def detect(self, detector: nn.Module, image: str) -> list[Detection]:
+        return detecting.detect(detector, image)
+
     def try_job(self: Any, config: Config, trial: Trial) -> None:
         run_tool(self, config, trial)
 
@@ -61,6 +70,8 @@ class Mmdet2(_Mmdet):
         "solov2-light": "solov2/solov2_light_r18_fpn_3x_coco.py",
         "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
         "detectors": "detectors/detectors_htc_r50_1x_coco.py",
+        "gfl-light": "gfl/gfl_r50_fpn_1x_coco.py",
+        "gfl": "gfl/gfl_r50_fpn_1x_coco.py",
     }
 
     def is_installed(self) -> bool:
@@ -80,6 +91,8 @@ class Mmdet3(_Mmdet):
         "solov2-light": "solov2/solov2-light_r18_fpn_ms-3x_coco.py",
         "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
         "detectors": "detectors/detectors_htc-r50_1x_coco.py",
+        "gfl-light": "gfl/gfl_r50_fpn_1x_coco.py",
+        "gfl": "gfl/gfl_r50_fpn_1x_coco.py",
     }
 
     def is_installed(self) -> bool:

@@ -57,6 +57,20 @@ def set_metrics(config: ConfigDict, metrics: list[str]) -> None:
     config["evaluation"]["metric"] = metrics
 
 
+def keep_best(config: ConfigDict) -> None:
+    kinds = [kind for kind in ("segm", "bbox") if kind in config["evaluation"].get("metric", "bbox")]
+    config["evaluation"].update({"save_best": f"{kinds[0]}_mAP"} if kinds else {})
+
+
+def keeps_best(config: Config) -> bool:
+    return bool((config.get("evaluation") or {}).get("save_best"))
+
+
+def classes(config: Config) -> Sequence[str] | None:
+    named = editing.leaf_datasets(dataset_of(config, "test") or {})[0].get("classes")
+    return named if isinstance(named, (list, tuple)) else None
+
+
 def seed_flags(seed: int) -> list[str]:
     return ["--seed", str(seed)]
 

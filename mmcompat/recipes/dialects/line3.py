@@ -70,6 +70,20 @@ def set_metrics(config: ConfigDict, metrics: list[str]) -> None:
         config[f"{split}_evaluator"]["metric"] = metrics
 
 
+def keep_best(config: ConfigDict) -> None:
+    metrics = [each for each in editing.dicts_in(config["val_evaluator"]) if each.get("type") == "CocoMetric"]
+    kinds = [kind for kind in ("segm", "bbox") for each in metrics if kind in each.get("metric", "bbox")]
+    saving(config).update({"save_best": f"coco/{kinds[0]}_mAP"} if kinds else {})
+
+
+def keeps_best(config: Config) -> bool:
+    return bool(saving(config).get("save_best"))
+
+
+def classes(config: Config) -> Sequence[str] | None:
+    return (editing.leaf_datasets(dataset_of(config, "test") or {})[0].get("metainfo") or {}).get("classes")
+
+
 def seed_flags(seed: int) -> list[str]:
     return ["--cfg-options", f"randomness.seed={seed}"]
 

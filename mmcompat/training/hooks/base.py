@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Mapping
 
 from mmcompat.interfaces import RunnerView
 
@@ -42,6 +42,12 @@ class Hook:
 
     def evaluation_starts(self, runner: RunnerView) -> None:
         """After them."""
+
+    def scored_by_coco(self, evaluation: Any) -> None:
+        """On rank 0, with pycocotools' COCOeval, whose curves are in the order of its `label_order`."""
+
+    def evaluated(self, runner: RunnerView, scores: Mapping[str, Any]) -> None:
+        """On 2.x, only on rank 0."""
 
     def run_ends(self, runner: RunnerView) -> None:
         """Before them, and only if all went well."""

@@ -1,0 +1,31 @@
+"""The name of each of a checkpoint's labels."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Mapping, Sequence
+
+from mmcompat import settings
+from mmcompat.checkpoints.class_order import require_same_labels
+from mmcompat.checkpoints.run_state import saved_state_of, stated_classes
+from mmcompat.data.formats import coco
+from mmcompat.errors import UserError
+from mmcompat.interfaces import Config, ConfigDialect
+from mmcompat.recipes.editing import annotation_files, leaf_datasets
+
+
+def class_names(source: str, meta: Mapping[str, Any], config: Config, dialect: ConfigDialect) -> Sequence[str]:
+    saved, named = saved_state_of(meta), dialect.classes(config)
+    if named and settings.current().checkpoint_classes == "config":
+        return list(map(str, named))
+    if saved and saved.classes:
+        return saved.classes
+    classes = list(map(str, named or ())) or stated_classes(meta)
+    if not classes:
+        raise UserError(f"Neither {source} nor the config's test split names the classes. Add them to the config.")
+    leaves = leaf_datasets(dialect.dataset_of(config, "train") or [])
+    files = [path for leaf in leaves[:1] for path in annotation_files(leaf)[:1] if path.endswith(".json")]
+    is_by_id = "Objects365" in str(leaves[:1])
+    known = ((path, coco.category_names(path, is_by_id)) for path in files if os.path.isfile(path))
+    require_same_labels(source, meta, classes, lambda: next(known, None), False)
+    return classes
