@@ -40,9 +40,11 @@ def test_the_first_run_as_the_manual_gives_it(shapes, tmp_path):
     safetensors.torch.save_file(
         torchvision.models.resnet18().state_dict(), model / "snapshots" / ("0" * 40) / "model.safetensors"
     )
-    shorter = dict(init=["--epochs", 1], rehearse=["--steps", 1])
+    shorter, output = dict(init=["--epochs", 1], rehearse=["--steps", 1]), ""
     for command in commands_in(ROOT / "docs/first-run.md"):
         environment = dict(HF_HUB_CACHE=tmp_path / "hub", HF_HUB_OFFLINE=1)
-        output = passes(python("-m", "mmcompat", *command, *shorter.get(command[0], []), cwd=tmp_path, env=environment))
+        output += passes(
+            python("-m", "mmcompat", *command, *shorter.get(command[0], []), cwd=tmp_path, env=environment)
+        )
     assert scores(output) or "empty" in output
-    assert len(list(tmp_path.rglob("pictures/*.jpg"))) == 3
+    assert len(list(tmp_path.rglob("pictures/*.jpg"))) == len(list(tmp_path.glob("predicted/*.jpg"))) == 3

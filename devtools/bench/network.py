@@ -19,7 +19,7 @@ def measure(folder: Path, options: Options) -> Iterator[Row]:
     for title in filter(re.compile(options.models).search, ("SOLOv2 R50", "DetectoRS HTC R50")):
         for size in options.sizes:
             jobs.prepare(folder, jobs.config_of(title) or {}, size)
-            for rate, way in _LINKS:
+            for rate, way in (link for link in _LINKS if re.search(options.links, " ".join(link))):
                 row, sent = _on_a_link(folder, rate, way, options.rounds)
                 yield row._replace(name=f"{title}, {size[0]}×{size[1]}, {rate}, {way}: {sent / 1e6:.1f} MB a step")
 

@@ -18,6 +18,7 @@ class Options(NamedTuple):
     tasks: Sequence[str]
     bf16: bool
     plain_ops: bool
+    links: str  # a pattern for the rate and the setting
 
 
 class Row(NamedTuple):

@@ -11,11 +11,18 @@ import sys
 import warnings
 from pathlib import Path
 
-from devtools.installed import LINE
+from devtools.installed import LIBRARY, LINE
 from devtools.zoo import families, shrinking, trial
 from mmcompat.recipes.shapes import draw_dataset
 
 _RESULTS = Path("work_dirs/zoo").resolve()
+
+
+_ONLY_COMPARED = "(only compared)"
+
+
+def _stored(path: Path) -> dict[str, str]:
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def table() -> str:
@@ -23,7 +30,8 @@ def table() -> str:
     columns = []
     for number in (2, 3):
         by_family: dict[str, list[str]] = {}
-        for name, result in json.loads((_RESULTS / f"mmdet{number}-compiled.json").read_text()).items():
+        compared, trained = (_stored(_RESULTS / f"mmdet{number}-compiled{kind}.json") for kind in ("-compared", ""))
+        for name, result in {**{key: f"{text} {_ONLY_COMPARED}" for key, text in compared.items()}, **trained}.items():
             by_family.setdefault(name.partition("/")[0], []).append(result)
         columns.append({family: _worst(results) for family, results in by_family.items()})
     rows = [
@@ -33,7 +41,7 @@ def table() -> str:
     totals = []
     for column in columns:
         tried = [result for result in column.values() if not result.startswith("needs")]
-        totals.append(f"**{sum(result.startswith(trial.WORKS) for result in tried)} of {len(tried)}**")
+        totals.append(f"**{sum(result.startswith((trial.WORKS, 'agrees')) for result in tried)} of {len(tried)}**")
     head = [
         "| Family | mmdet 2.27.0 | mmdet 3.3.0 |",
         "|---|---|---|",
@@ -45,11 +53,11 @@ def table() -> str:
 def _worst(results: list[str]) -> str:
     others = [result for result in results if not result.startswith(trial.WORKS)]
     if others:
-        return others[0].replace("|", "/")
+        return others[0].replace("|", "/").replace(_ONLY_COMPARED, "").strip()
     error = max(float(figure) for result in results for figure in re.findall(r"(?:losses|outputs) (\S+),", result))
     notes = [f"{error:.0e}"] + [f"{len(results)} configs"] * (len(results) > 1)
-    notes += ["untuned"] * any(result.endswith("untuned") for result in results)
-    return f"{trial.WORKS} ({', '.join(notes)})"
+    notes += ["untuned"] * any("from untuned" in result for result in results)
+    return f"{'agrees' if any(_ONLY_COMPARED in result for result in results) else trial.WORKS} ({', '.join(notes)})"
 
 
 def main() -> None:
@@ -60,17 +68,22 @@ def main() -> None:
     parser.add_argument("--stock", action="store_true", help="without mmcompat")
     parser.add_argument("--compare-only", action="store_true", help="without the run on two ranks")
     parser.add_argument("--check", action="store_true", help="only `mmcompat check`, at each config's own size")
+    parser.add_argument("--exports", nargs="+", type=Path, metavar="FOLDER", help="only `init` on these clean datasets")
     parser.add_argument("--table", action="store_true", help="print the table of docs/zoo.md, and run nothing")
     args = parser.parse_args()
     if args.table:
         print(table())
         return
+    if args.exports:
+        verdicts = {f"{each} {name}": trial.init(each, name) for each in args.exports for name in LIBRARY.presets}
+        print(*(f"{name:60} {verdict}" for name, verdict in verdicts.items()), sep="\n")
+        sys.exit(any(verdict.startswith("fails") for verdict in verdicts.values()))
     warnings.simplefilter("ignore")
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
     kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
     folder = _RESULTS / (Path(sys.prefix).name + kind)
     store = folder.with_name(f"{folder.name}.json")
-    results = json.loads(store.read_text()) if store.exists() else {}
+    results = _stored(store)
     images, side = (96, 480) if args.check else (8, shrinking.SIDE)
     data = draw_dataset(folder / "data", train_images=images, val_images=3, side=side)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -70,6 +71,14 @@ def check(name: str, data: Data, folder: Path) -> str:
     if outcome.ok and not findings:
         return f"{WORKS}: {time.monotonic() - started:.0f} s"
     return "fails: " + "; ".join(" ".join(each)[:300] for each in findings) if findings else _cause(outcome)
+
+
+def init(export: Path, preset: str) -> str:
+    """With the codes of its warnings, which may be true of real data."""
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = forked.run_command(["init", export, "--model", preset, "-o", Path(folder, "config.py")], timeout=1200)
+    codes = " ".join(re.findall(r"^(?:warning|error) (\[\S+\])", outcome.output, re.MULTILINE))
+    return f"{WORKS} {codes}" if outcome.ok else f"fails: {codes}" if codes else _cause(outcome)
 
 
 def _compare(config: Path, folder: Path) -> str:

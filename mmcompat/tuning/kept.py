@@ -7,21 +7,20 @@ any access for writing to a storage that is marked copy-on-write. With no copy l
 from __future__ import annotations
 
 import weakref
-from typing import Any, Hashable, Sequence
+from typing import Any, Hashable, Sequence, Tuple
 
 import torch
 from torch import Tensor
 
-from mmcompat.tuning.onednn import CAN_FUSE
-
 
 class _Record:
-    """Of one storage, since it was last written to."""
+    """Of one storage. It ends when that is freed, or is found to have been written to."""
 
     def __init__(self) -> None:
-        self.made: dict[Hashable, tuple[list[_Record], dict[Any, Any]]] = {}
+        self.made: dict[tuple[Hashable, _Sources], dict[Any, Any]] = {}
 
 
+_Sources = Tuple["weakref.ref[_Record]", ...]
 _records: weakref.WeakKeyDictionary[Any, _Record] = weakref.WeakKeyDictionary()
 
 
@@ -30,28 +29,24 @@ def shelf(sources: Sequence[Tensor], purpose: Hashable) -> dict[Any, Any]:
     records = [record for record in map(_record, sources) if record is not None]
     if len(records) < len(sources):
         return {}
-    made, key = (
-        records[0].made,
-        (
-            purpose,
-            *((each.untyped_storage()._cdata, each.storage_offset(), each.shape, each.stride()) for each in sources),
-        ),
-    )
-    if key not in made or made[key][0] != records[1:]:
-        made[key] = (records[1:], {})
-    return made[key][1]
+    views = tuple((each.storage_offset(), each.shape, each.stride()) for each in sources)
+    first, key = records[0], ((purpose, views), tuple(map(weakref.ref, records)))
+    if key not in first.made:
+        first.made = {old: kept for old, kept in first.made.items() if all(source() for source in old[1])}
+    return first.made.setdefault(key, {})
 
 
 def _record(tensor: Tensor) -> _Record | None:
-    if not CAN_FUSE:
-        return None
     storage = tensor.untyped_storage()
     if storage in _records and torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
         return _records[storage]
     _records.pop(storage, None)
     if not storage.resizable() or storage.is_shared():  # numpy or another process may write, unseen
         return None
-    torch._lazy_clone(tensor.detach())
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:  # memory of another allocator, such as pinned memory
+        return None
     return _records.setdefault(storage, _Record())
 
 

@@ -26,6 +26,8 @@ def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geome
             geometry = POINTWISE
         elif suits_winograd(input, weight, geometry, "training"):
             return winograd.Winograd.apply(input, weight, bias)
+    if weight.requires_grad and 1 in weight.shape:  # or its gradient gets strides that DDP warns of
+        weight = weight.reshape(-1).view(weight.shape)
     return F.conv2d(input, weight, bias, *geometry)
 
 

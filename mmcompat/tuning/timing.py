@@ -21,7 +21,7 @@ from mmcompat.tuning import onednn, winograd
 from mmcompat.tuning.machine import processor
 
 _Ways = Tuple[Callable[[], object], Callable[[], object]]  # torch's and ours
-_TILES = (12, 24, 48, 96, 192, 768)
+_TILES = (24, 48, 96, 192, 384, 768)
 _MULTIPLY_ADDS = (2**21, 2**24, 2**27)
 _MOST_TIMED = 2**31  # multiply-adds
 _MARGIN = 0.9  # here the kernels are in cache, and ours are the larger ones

@@ -54,6 +54,8 @@ def check_config(library: Library, config: Config, for_testing: bool, share: Wor
     test = plans.pop("test", None)
     if for_testing and test is None:
         raise UserError(f"{config.filename} has no test split.")
+    if not for_testing and plans and "train" not in plans and (config.get("optimizer") or config.get("optim_wrapper")):
+        return Report([Entry("dataset-unbuildable", "train", "the config has an optimiser, and no training split")])
     if test is not None and (for_testing or not plans):
         return _Job(library, config, [test], share, is_running=False).report()
     is_apart = test is not None and ("val" not in plans or test.config != plans["val"].config)

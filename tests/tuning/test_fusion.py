@@ -9,7 +9,7 @@ from mmdet.models.backbones.resnet import ResNet
 from torch import nn
 
 from mmcompat import choices
-from mmcompat.tuning import fusion, onednn
+from mmcompat.tuning import fusion, kept, onednn
 from tests.tuning.test_regions import Sequential, assert_alike, block, picture, twins
 
 needs_fusion = pytest.mark.skipif(not onednn.CAN_FUSE, reason="older torch has no fused convolution")
@@ -113,6 +113,15 @@ def test_weights_are_folded_once_and_a_copy_takes_nothing_along(monkeypatch):
     results = [tuned(picture()) for _ in range(3)]
     assert len(calls) == 2 and torch.equal(results[0], results[2])
     assert torch.equal(copy.deepcopy(tuned)(picture()), results[0]) and len(calls) == 4
+
+
+@needs_fusion
+def test_what_was_made_from_former_statistics_is_let_go():
+    _, tuned = twins(block())
+    for _ in range(3):
+        tuned.bn.running_mean = tuned.bn.running_mean + 1
+        tuned(picture())
+    assert len(kept._record(tuned.conv.weight).made) == 1
 
 
 @pytest.mark.patch("swish")

@@ -306,3 +306,9 @@ def test_a_workflow_with_val(case):
 def test_a_mutant_is_stopped_or_finishes(seed, shapes, tmp_path):
     result, change = mutants.fate(mutants.sound_configs(shapes), seed, tmp_path)
     assert result in (mutants.STOPPED, mutants.FINISHED), (change, (tmp_path / "output.txt").read_text()[-3000:])
+
+
+def test_a_config_that_has_lost_its_training_split(tmp_path):
+    case = Case(tmp_path)
+    del case.settings.get("data", case.settings)["train" if LINE == 2 else "train_dataloader"]
+    finds(case, "dataset-unbuildable", "no training split")

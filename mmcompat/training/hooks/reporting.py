@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import re
 import shlex
@@ -55,7 +56,8 @@ class Reporting(Hook):
 
     def scored_by_coco(self, evaluation: Any) -> None:
         if self._history is not None:
-            self._review = review_of(evaluation)
+            with contextlib.suppress(KeyError, ValueError):  # a metric of the user's own may score labels without boxes
+                self._review = review_of(evaluation)
 
     def evaluated(self, runner: RunnerView, scores: Mapping[str, Any]) -> None:
         if self._history is None or not self._history.losses:

@@ -44,6 +44,8 @@ def review_of(evaluation: Any) -> Review:
         for id in evaluation.params.imgIds
     )
     worst = heapq.nlargest(_IMAGES, (each for each in images if each.missed + each.false), lambda e: e.missed + e.false)
+    if evaluation.params.iouType == "bbox":  # pycocotools has made a mask of each box
+        worst = [e._replace(predictions=[dict(row, segmentation=None) for row in e.predictions]) for e in worst]
     return Review(evaluation.params.iouType, names, precisions, worst)
 
 
