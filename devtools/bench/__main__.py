@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, own_cores()}))
     parser.add_argument("--models", default="", metavar="PATTERN")
     parser.add_argument("--links", default="", metavar="PATTERN", help="such as '500mbit exact'")
-    parser.add_argument("--tasks", nargs="+", choices=_TASKS, default=_TASKS)
+    parser.add_argument("--tasks", nargs="+", choices=[*_TASKS, "exported"], default=_TASKS)
     parser.add_argument("--bf16", action="store_true", help="time that too")
     parser.add_argument("--plain-ops", action="store_true", help="mmcompat gets no compiled ops, on a GPU either")
     parser.add_argument("--plot", type=Path, metavar="PNG")

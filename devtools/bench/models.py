@@ -40,6 +40,7 @@ def _rows(folder: Path, options: Options, threads: int) -> Iterator[tuple[str, R
         ("step", "train", "train"),
         ("inference", "infer", "infer"),
         ("network", "network", "onnx"),
+        ("exported", "exported", "infer"),
     ):
         if name in options.tasks and (theirs != "onnx" or importlib.util.find_spec("onnxruntime")):
             stock = jobs.Worker(folder, theirs, None, threads)
@@ -47,7 +48,7 @@ def _rows(folder: Path, options: Options, threads: int) -> Iterator[tuple[str, R
             ours = {label: jobs.Worker(folder, task, settings, threads, env) for label, settings in variants.items()}
             jobs.in_turns([[stock], *([each] for each in ours.values())], options.rounds)
             for label, each in ours.items():
-                peaks = None if theirs == "onnx" else (stock.peak, each.peak)
+                peaks = None if task in ("network", "exported") else (stock.peak, each.peak)
                 yield (
                     name + label + " against onnxruntime" * (theirs == "onnx"),
                     Row("", stock.seconds, each.seconds, peaks),

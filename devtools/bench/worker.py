@@ -90,16 +90,31 @@ def network(folder: Path, in_onnxruntime: bool = False) -> None:
     image = torch.randn(1, 3, *json.loads((folder / "size.json").read_text())[::-1])
     if not in_onnxruntime:
         _repeat(torch.no_grad()(lambda: model(image)))
-    import onnxruntime
 
     torch.onnx.export(
         model, (image,), str(folder / "network.onnx"), input_names=["image"], opset_version=17, dynamo=False
     )
+    session = _session(str(folder / "network.onnx"))
+    _repeat(lambda: session.run(None, dict(image=image.numpy())))
+
+
+def exported(folder: Path) -> None:
+
+    from mmcompat import cli
+
+    path, picture = str(folder / "model.onnx"), str(folder / "val/1.jpg")
+    assert cli.main(["export", str(folder / "config.py"), str(folder / "weights.pth"), "-o", path]) == 0
+    session = _session(path)
+    _repeat(lambda: session.run(None, dict(image=mmcv.imread(picture, channel_order="rgb"))))
+
+
+def _session(path: str) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # while another has its turn
-    session = onnxruntime.InferenceSession(str(folder / "network.onnx"), options)
-    _repeat(lambda: session.run(None, dict(image=image.numpy())))
+    return onnxruntime.InferenceSession(path, options)
 
 
 if __name__ == "__main__":
@@ -110,4 +125,4 @@ if __name__ == "__main__":
     if os.environ.get("BENCH_PLAIN_OPS"):
         sys.modules["mmcv._ext"] = None  # type: ignore[assignment]
     tasks: dict[str, Any] = dict(train=train, infer=infer, network=network, onnx=lambda each: network(each, True))
-    tasks[sys.argv[2]](Path(sys.argv[1]))
+    {**tasks, "exported": exported}[sys.argv[2]](Path(sys.argv[1]))

@@ -9,12 +9,12 @@ import warnings
 from typing import Sequence
 
 import mmcompat
-from mmcompat.cli import check, demo, doctor, init, migrate, predict, rehearse, test, train
+from mmcompat.cli import check, demo, doctor, export, init, migrate, predict, rehearse, test, train
 from mmcompat.cli.launch import take_sigterm
 from mmcompat.errors import UserError
 from mmcompat.text import printable
 
-_COMMANDS = (init, check, rehearse, train, test, predict, migrate, demo, doctor)
+_COMMANDS = (init, check, rehearse, train, test, predict, export, migrate, demo, doctor)
 MISUSE = 2
 _INTERRUPTED = 130
 

@@ -35,22 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from mmcompat.checkpoints.run_state import meta_of
     from mmcompat.distributed.threads import own_cores
     from mmcompat.inference import predicting
-    from mmcompat.inference.classes import class_names
     from mmcompat.inference.inputs import named_images
+    from mmcompat.inference.loading import load_detector
     from mmcompat.recipes.reading import read_config
-    from mmcompat.training.run import Run
 
     images, mmdet = named_images(args.images, args.out), library()
     predicting.require_room(args.out, images)
     torch.set_num_threads(1)  # until the workers are forked
     config = read_config(mmdet.engine, args.config, import_custom_modules=True)
-    checkpoint = checkpoint_in(args.checkpoint, config)
-    with Run(config, mmdet.engine, mmdet, training=False).active():  # in which a weight that is missing stops the load
-        model = mmdet.detector(config, checkpoint)
-        classes = class_names(checkpoint, meta_of(mmdet.engine.read_checkpoint(checkpoint)), config, mmdet.dialect)
+    model, classes = load_detector(mmdet, config, checkpoint_in(args.checkpoint, config))
     workers = args.nproc or max(1, min(own_cores(), psutil.virtual_memory().available // _MEMORY_A_WORKER))
     workers = min(workers, len(images)) if mmdet.engine.on_cpu() else 1
     predictor = predicting.Predictor(functools.partial(mmdet.detect, model), classes, args.out, args.min_score)

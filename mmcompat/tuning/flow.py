@@ -68,7 +68,7 @@ class Flow(TorchFunctionMode):
             return 4 if func is Tensor.dim else None  # BatchNorm asks
         if func is Tensor.dim:
             return len(waiting.shape)
-        if func in ACTIVATIONS:
+        if func in ACTIVATIONS and not torch.is_grad_enabled():  # oneDNN's would hide a NaN from the loss
             activation, in_place = ACTIVATIONS[func](*args, **kwargs)
             if not in_place:
                 return waiting.result(activation)

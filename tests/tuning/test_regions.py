@@ -363,3 +363,15 @@ def test_statistics_of_a_large_map_are_as_exact_as_stocks(norm):
         assert_alike([model.train() for model in models], lambda model: [model(image), *model.buffers()], 2e-6)
     for use in (lambda model: model(picture(8, 40)), lambda model: double_backward(model, picture(8, 40))):
         assert_alike(models, use)
+
+
+@pytest.mark.parametrize("options", [dict(kernel_size=1, padding=0), dict(groups=WIDE), {}], ids=str)
+def test_gradients_have_the_strides_that_ddp_expects(options):
+    _, tuned = twins(block(**options))
+    tuned(picture()).sum().backward()
+    assert tuned.conv.weight.grad.stride() == tuned.conv.weight.stride()
+
+
+def test_a_frozen_layer_passes_on_what_is_not_a_number():
+    _, tuned = twins(block(kernel_size=1, padding=0))
+    assert tuned.requires_grad_(False)(picture().detach() * torch.nan).isnan().all()

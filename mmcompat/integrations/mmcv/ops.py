@@ -10,7 +10,7 @@ import torch
 
 from mmcompat.errors import UserError
 from mmcompat.log import say_once
-from mmcompat.ops import carafe, deform_conv, focal_loss, masked_conv, nms, roi_align, roi_pool
+from mmcompat.ops import carafe, deform_conv, focal_loss, masked_conv, nms, portable, roi_align, roi_pool
 from mmcompat.patching import Original, Overlay, replaces, wraps
 from mmcompat.versions import ANY_VERSION, mmcv_is_compiled
 
@@ -74,6 +74,8 @@ def load_extension(original: Original, name: str, funcs: Any) -> Any:
 
 def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
     def routed(*args: Any, **kwargs: Any) -> Any:
+        if portable.is_exporting.get():
+            return portable.version_of(ours.__name__)(*args, **kwargs)
         tensor = args[0] if args else kwargs["input" if "input" in kwargs else "features"]
         is_theirs = has_compiled_ops_for(tensor.device.type) or (has_compiled_ops() and torch.onnx.is_in_onnx_export())
         return (compiled if is_theirs else ours)(*args, **kwargs)

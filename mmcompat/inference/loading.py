@@ -1,20 +1,29 @@
-"""The name of each of a checkpoint's labels."""
+"""A checkpoint as a model with the names of its labels."""
 
 from __future__ import annotations
 
 import os
 from typing import Any, Mapping, Sequence
 
+from torch import nn
+
 from mmcompat import settings
 from mmcompat.checkpoints.class_order import require_same_labels
-from mmcompat.checkpoints.run_state import saved_state_of, stated_classes
+from mmcompat.checkpoints.run_state import meta_of, saved_state_of, stated_classes
 from mmcompat.data.formats import coco
 from mmcompat.errors import UserError
-from mmcompat.interfaces import Config, ConfigDialect
+from mmcompat.interfaces import Config, ConfigDialect, Library
 from mmcompat.recipes.editing import annotation_files, leaf_datasets
+from mmcompat.training.run import Run
 
 
-def class_names(source: str, meta: Mapping[str, Any], config: Config, dialect: ConfigDialect) -> Sequence[str]:
+def load_detector(library: Library, config: Config, checkpoint: str) -> tuple[nn.Module, Sequence[str]]:
+    with Run(config, library.engine, library, training=False).active():  # in which a missing weight stops the load
+        model, meta = library.detector(config, checkpoint), meta_of(library.engine.read_checkpoint(checkpoint))
+        return model, _class_names(checkpoint, meta, config, library.dialect)
+
+
+def _class_names(source: str, meta: Mapping[str, Any], config: Config, dialect: ConfigDialect) -> Sequence[str]:
     saved, named = saved_state_of(meta), dialect.classes(config)
     if named and settings.current().checkpoint_classes == "config":
         return list(map(str, named))
