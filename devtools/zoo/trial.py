@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from devtools import forked
 from devtools.installed import dialect, draft_over, shipped
@@ -15,7 +16,7 @@ from devtools.zoo import families, shrinking
 from mmcompat.interfaces import Data
 from mmcompat.recipes import editing
 
-WORKS = "works"
+WORKS, TIES = "works", "ties"
 LARGEST_LOSS = 1e6
 _ROUNDING = "rounding its weights moves them by {losses:.0e}, {outputs:.0e} and {gradient:.0e}"
 _reading_configs = threading.Lock()  # upstream's reader changes sys.path
@@ -41,7 +42,7 @@ def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool =
         result = WORKS if stock else _compare(config, folder)
         if not (stock or is_large) and "input image is smaller than kernel" in (folder / "output.txt").read_text():
             return run(name, data, folder, stock, trains, is_large=True)  # stock's deformable convolution needs it
-        return (trains and result.startswith(WORKS) and _training_fault(config, folder)) or result
+        return (trains and result.startswith((WORKS, TIES)) and _training_fault(config, folder)) or result
     finally:
         (folder / "weights.pth").unlink(missing_ok=True)
 
@@ -86,12 +87,18 @@ def _compare(config: Path, folder: Path) -> str:
     (folder / "output.txt").write_text(outcome.output)
     if not outcome.ok:
         return _cause(outcome)
-    found = json.loads((folder / "agreement.json").read_text())
+    return verdict(json.loads((folder / "agreement.json").read_text()))
+
+
+def verdict(found: dict[str, Any]) -> str:
     figures = "losses {losses:.0e}, outputs {outputs:.0e}, gradient {gradient:.0e} from {against}".format(**found)
     if found["agrees"]:
         return f"{WORKS}: {figures}"
     if found["rounding"] is None:
         return f"fails: its loss is {found['loss']:.0e}"
+    if max(found["losses"], found["gradient"], found["outputs"] - 3 * found["rounding"]["outputs"]) < 1e-4:
+        apart = "losses {losses:.0e}, outputs {outputs:.0e}, and {rounding[outputs]:.0e} from itself"
+        return f"{TIES}: {apart.format(**found)}"
     return f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'])}"
 
 

@@ -19,11 +19,14 @@ def randomise(model: nn.Module, forward: Callable[[], object]) -> None:
 
     def steady(layer: Any, _: Any, output: Any) -> Any:
         handles.pop(layer).remove()
-        factor = layer.wanted_size / float(output.detach().square().mean().sqrt().nan_to_num(0) or layer.wanted_size)
+        is_listed = isinstance(output, list)  # TridentNet's branches
+        factor = layer.wanted_size / float(
+            (output[0] if is_listed else output).detach().square().mean().sqrt().nan_to_num(0) or layer.wanted_size
+        )
         for name in ("weight_gamma" if hasattr(layer, "weight_gamma") else "weight", "bias"):
             if getattr(layer, name, None) is not None:
                 getattr(layer, name).data *= factor
-        return output * factor
+        return [each * factor for each in output] if is_listed else output * factor
 
     for name, layer in model.named_modules():
         own: Any = dict(layer.named_parameters(recurse=False), **dict(layer.named_buffers(recurse=False)))
