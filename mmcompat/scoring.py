@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import math
+import os
 from typing import Any, Mapping
 
 import numpy as np
@@ -11,10 +13,17 @@ import numpy as np
 from mmcompat.data.json_file import without_garbage_collection
 
 
+@functools.lru_cache(maxsize=None)
+def _first_process() -> int:
+    return os.getpid()
+
+
 def curves(evaluation: Any) -> dict[str, Any] | None:
     """What its `evaluate` and `accumulate` would leave in `eval`. None where only they can tell."""
     params = evaluation.params
     if not (params.useCats and params.iouType in ("bbox", "segm") and importlib.util.find_spec("hotcoco")):
+        return None
+    if _first_process() != os.getpid():  # a fork, in which hotcoco would wait for its parent's threads
         return None
     # pycocotools breaks ties between scores in the order of the sorted ids.
     images, categories = (

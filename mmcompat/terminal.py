@@ -37,6 +37,10 @@ def is_taken() -> bool:
     return bool(_kept)
 
 
+def descriptors() -> list[int]:
+    return [file.fileno() for file in _kept]
+
+
 def keep_output_in(work_dir: str) -> None:
     for file in _kept:
         file.seek(0)

@@ -1,6 +1,7 @@
 """hotcoco's curves against pycocotools', to the last bits."""
 
 import copy
+import multiprocessing
 import random
 
 import numpy as np
@@ -74,3 +75,11 @@ def test_what_pycocotools_treats_in_its_own_way_is_left_to_it(oddity):
     evaluation.cocoGt.dataset["annotations"][0].update(oddity)
     evaluation.cocoGt.createIndex()
     assert scoring.curves(evaluation) is None
+
+
+def test_a_forked_process_does_not_wait_for_its_parents_threads():
+    scoring.curves(drawn(1, "bbox"))
+    child = multiprocessing.get_context("fork").Process(target=scoring.curves, args=[drawn(2, "bbox")], daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

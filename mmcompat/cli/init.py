@@ -12,7 +12,7 @@ import json
 import shlex
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterable
 
 from mmcompat import cli
 from mmcompat.cli.launch import default_ranks, library, positive
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         return _write(args, args.folder.resolve(), name)
     stem = args.output or _default_output(name, args.model)
     folder = stem.resolve().with_name(f"{stem.stem}_data")
-    _require_room(stem, folder)
+    _require_room(stem, _ROLES, folder)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         unpack(args.folder, folder)
@@ -85,8 +85,8 @@ def _converted(output: Path, role: str) -> Path:
     return output.resolve().with_name(f"{output.stem}_{role}.json")
 
 
-def _require_room(output: Path, *others: Path) -> None:
-    paths = [output, *others, *(_converted(output, role) for role in _ROLES)]
+def _require_room(output: Path, roles: Iterable[str], *others: Path) -> None:
+    paths = [output, *others, *(_converted(output, role) for role in roles)]
     if taken := [str(path) for path in paths if path.exists() or path.is_symlink()]:
         raise UserError(f"In the way: {', '.join(taken)}. Remove that, or choose another name with --output.")
 
@@ -101,9 +101,9 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     train = sources["train"]
     model = _model(args, train)
     output: Path = args.output or _default_output(name, model)
-    _require_room(output)
     # mmdet reads COCO's format, so any other is written anew, as is a split that is made here.
     rewritten = {role: source.table.content for role, source in sources.items() if not source.is_coco}
+    _require_room(output, dict.fromkeys([*rewritten, *["train", "val"] * ("val" not in sources)]))
     changed = [sources[role] for role in sources if role in rewritten or (role == "train" and "val" not in sources)]
     if not _are_sound(changed):
         return 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import sys
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
     results = predicting.results(predictor, images, workers, max(1, own_cores() // workers))
     try:
         args.out.mkdir(parents=True, exist_ok=True)
+        results = itertools.chain([next(results)], results)  # it forks, before the bar starts a thread
         count, faulty = predicting.write(
             args.out / predicting.FILE, classes, tracked("Predicting", results, len(images))
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import json
+import logging
 import os
 import select
 import signal
@@ -18,6 +19,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from mmcompat import terminal
 from mmcompat.distributed import peers
 from mmcompat.findings import Entry
 from mmcompat.validation.report import Report
@@ -103,7 +105,8 @@ def was_refused(error: BaseException | None) -> bool:
 
 def _be_child(work: Callable[[str], list[Entry]], folder: str, threads: int, sending: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    for stream in (1, 2):
+    logging.disable()  # the run's log is open already, and is not to get the trial's scores
+    for stream in (1, 2, *terminal.descriptors()):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - until the process ends
     for name in (

@@ -186,6 +186,8 @@ def test_the_trial_does_not_change_what_is_trained(shapes, tmp_path):
         draft.settings["mmcompat_cfg"] = dict(trial=name == "on")
         config = draft.write(tmp_path / f"{name}.py")
         passes(tool("train", config, "--work-dir", tmp_path / name, *dialect.seed_flags(0), ranks=1))
+    logs = [next((tmp_path / name).rglob("*.log")).read_text() for name in ("on", "off")]
+    assert logs[0].count("mAP") == logs[1].count("mAP")
     first, second = (load(tmp_path / name / "epoch_1.pth")["state_dict"] for name in ("on", "off"))
     assert all(torch.equal(first[key], second[key]) for key in first)
 
