@@ -19,6 +19,7 @@ from mmcompat.log import say_once
 from mmcompat.ops.matmul import has_onednn, product_by_onednn
 from mmcompat.tuning import onednn, winograd
 from mmcompat.tuning.machine import processor
+from mmcompat.versions import satisfied
 
 _Ways = Tuple[Callable[[], object], Callable[[], object]]  # torch's and ours
 _TILES = (24, 48, 96, 192, 384, 768)
@@ -28,7 +29,9 @@ _MARGIN = 0.9  # here the kernels are in cache, and ours are the larger ones
 
 
 def of_this_machine() -> Mapping[str, int]:
-    if torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled() or not has_onednn():
+    is_deterministic = torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    may_hang = torch.get_num_threads() > 1 and not satisfied("torch>=2")  # in its own convolution's backward
+    if is_deterministic or may_hang or not has_onednn():
         return choices.DEFAULTS
     return _cached(torch.get_num_threads())
 

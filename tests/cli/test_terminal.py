@@ -13,7 +13,9 @@ from tests.support import tiny
 def on_a_terminal(*arguments):
     screen, theirs = pty.openpty()
     command, shown = [sys.executable, "-m", "mmcompat", *map(str, arguments)], b""
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=dict(os.environ, TERM="xterm")) as run:
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=dict(os.environ, TERM="xterm", OMP_NUM_THREADS="1")
+    ) as run:
         os.close(theirs)
         with contextlib.suppress(OSError):  # its end
             while part := os.read(screen, 4096):

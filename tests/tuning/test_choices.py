@@ -40,7 +40,7 @@ def test_a_deterministic_run_is_not_timed(timings, monkeypatch):
 def test_a_resumed_run_keeps_its_checkpoints_choices(shapes, tmp_path):
     draft = support.tiny(shapes, epochs=2)
     draft.settings["mmcompat_cfg"] = dict(validate=False)
-    draft.settings["checkpoint_config"]["max_keep_ckpts"] = 2
+    draft.settings["checkpoint_config"]["interval"] = 1
     config, first = draft.write(tmp_path / "config.py"), tmp_path / "epoch_1.pth"
     support.passes(support.tool("train", config, "--work-dir", tmp_path))
     checkpoint = loading.load(str(first), "cpu", "")
