@@ -22,9 +22,11 @@ def measure(folder: Path, options: Options, models: Mapping[str, str]) -> Iterat
             if (config := jobs.config_of(title)) is None:
                 continue
             jobs.prepare(folder, config, size)
+            # CenterNet's predictions need a step of the pipeline that `prepare` takes out.
+            own = options._replace(tasks=["step"] * ("step" in options.tasks)) if "CenterNet" in title else options
             for threads in options.threads:
                 where = f"{size[0]}×{size[1]}, {threads} thread{'s' * (threads > 1)}"
-                for task, row in _rows(folder, options, threads):
+                for task, row in _rows(folder, own, threads):
                     rows.setdefault((threads, task), {})[title] = row
                     yield row._replace(name=f"{title}, {task}, {where}")
         for (threads, task), by_title in rows.items():
