@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import faulthandler
 import multiprocessing
 import os
 import runpy
+import signal
 import socket
 import sys
 import tempfile
@@ -68,6 +71,7 @@ def run_script(
         statuses = [process.exitcode for process in processes]
         for process in processes:
             if process.is_alive():
+                _print_stacks(process.pid or 0)
                 kill_tree(process.pid or 0)
             process.join()
         return Outcome(statuses, Path(scratch, "output").read_text(errors="replace"))
@@ -76,6 +80,14 @@ def run_script(
 def run_command(arguments: Sequence[Any], timeout: float = 300) -> Outcome:
     """`mmcompat ...`, past the start of an interpreter."""
     return run_script(Path(mmcompat.__file__).with_name("__main__.py"), arguments, [{}], timeout)
+
+
+def _print_stacks(pid: int) -> None:
+    """Into the job's output, which then shows where it hung."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
+            member.send_signal(signal.SIGUSR2)
+            time.sleep(0.1)
 
 
 def kill_tree(pid: int) -> None:
@@ -94,6 +106,7 @@ def _be_rank(argv: list[str], variables: dict[str, str], output: str) -> None:
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     for stream in (1, 2):
         os.dup2(descriptor, stream)
+    faulthandler.register(signal.SIGUSR2, descriptor)
     os.environ.update(variables)
     sys.argv = argv
     try:

@@ -25,6 +25,7 @@ from mmcompat.findings import Entry
 from mmcompat.validation.report import Report
 
 _MOST_SECONDS = 900
+_IDLE_SECONDS = 20.0
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND
 # Python's audit events, with the places of the paths that they change.
 _CHANGES = {
@@ -55,32 +56,35 @@ class Isolated:
     """Starts at once. `work` gets a folder of its own."""
 
     def __init__(self, what: str, work: Callable[[str], list[Entry]], threads: int) -> None:
-        self._what, self._folder = what, tempfile.TemporaryDirectory(prefix="mmcompat-trial-")
+        self._what, self._work, self._threads = what, work, threads
+        self._start()
+
+    def _start(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="mmcompat-trial-")
         self._results, sending = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                _be_child(work, os.path.realpath(self._folder.name), threads, sending)
+                _be_child(self._work, os.path.realpath(self._folder.name), self._threads, sending)
             finally:
                 os._exit(0)
         os.close(sending)
 
     def entries(self) -> list[Entry]:
         """Waits for them."""
-        deadline, received = time.monotonic() + _MOST_SECONDS, b""
+        deadline = time.monotonic() + _MOST_SECONDS
         try:
-            while (
-                not received.endswith(b"\n")
-                and select.select([self._results], [], [], max(0, deadline - time.monotonic()))[0]
-            ):
-                if not (piece := os.read(self._results, 2**16)):
-                    break
-                received += piece
+            received = self._receive(deadline, may_idle=False)
+            if received is None:
+                # A lock that another thread held at the fork, such as OpenCV's or Gloo's, is never released here.
+                self.end()
+                self._start()
+                received = self._receive(deadline, may_idle=True)
         finally:
             status = self.end()
-        if received.endswith(b"\n"):
+        if received and received.endswith(b"\n"):
             return Report.from_json(json.loads(received)).entries
         cause = (
             f"it took over {_MOST_SECONDS} s"
@@ -89,9 +93,32 @@ class Isolated:
         )
         return [Entry("not-checked", self._what, cause)]
 
+    def _receive(self, deadline: float, may_idle: bool) -> bytes | None:
+        """None if the process has stopped using the processor."""
+        received, used = b"", self._processor_seconds()
+        while not received.endswith(b"\n") and time.monotonic() < deadline:
+            if select.select([self._results], [], [], _IDLE_SECONDS)[0]:
+                if not (piece := os.read(self._results, 2**16)):
+                    break
+                received += piece
+            elif used == (used := self._processor_seconds()) and not may_idle:
+                return None
+        return received
+
+    def _processor_seconds(self) -> float:
+        seconds = 0.0
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:2])
+        return seconds
+
+    def _processes(self) -> list[psutil.Process]:
+        child = psutil.Process(self._pid)  # which is there until it is waited for
+        return [*child.children(recursive=True), child]
+
     def end(self) -> int:
-        with contextlib.suppress(psutil.Error):
-            for process in (*psutil.Process(self._pid).children(recursive=True), psutil.Process(self._pid)):
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
                 process.kill()
         status = os.waitpid(self._pid, 0)[1]
         os.close(self._results)
