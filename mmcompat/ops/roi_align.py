@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.modules.utils import _pair
 
 from mmcompat.ops.layout import in_current_layout
-from mmcompat.ops.sampling import crossed_taps, index_type, spread_rows, sum_rows, working_type
+from mmcompat.ops.sampling import SumRows, crossed_taps, index_type, working_type
 
 # Below this many channels (mask targets have one), listing the taps costs more than reading them.
 _FEW_CHANNELS = 8
@@ -65,7 +64,7 @@ def roi_align(
     if pool_mode == "max":
         return _max_pool(features, images, along_y, along_x).to(input.dtype)
     table = features.permute(0, 2, 3, 1).contiguous().view(-1, channels)
-    pooled = _SumRows.apply(table, *_average_taps(images, along_y, along_x, features.shape))
+    pooled = SumRows.apply(table, *_average_taps(images, along_y, along_x, features.shape))
     return in_current_layout(pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype))
 
 
@@ -113,20 +112,6 @@ def _average_taps(images: Tensor, along_y: _Axis, along_x: _Axis, shape: torch.S
     weights = y_weights.index_select(0, y) * x_weights.index_select(0, x)
     integer = index_type(max(batch * height * width, len(bags), len(starts)))
     return rows.to(integer), weights, starts.to(integer), bags.to(integer)
-
-
-class _SumRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor, bags: Tensor) -> Tensor:
-        ctx.save_for_backward(rows, weights, bags)
-        ctx.table_rows = len(table)
-        return sum_rows(table, rows, weights, starts)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weights, bags = ctx.saved_tensors
-        return spread_rows(gradient.contiguous(), rows, weights, bags, ctx.table_rows), None, None, None, None
 
 
 def _max_pool(features: Tensor, images: Tensor, along_y: _Axis, along_x: _Axis) -> Tensor:

@@ -6,9 +6,12 @@ instructions across the channels, where mmcv's kernels work out each position ag
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 
 def sum_rows(table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor) -> Tensor:
@@ -29,6 +32,20 @@ def spread_rows(bag_gradient: Tensor, rows: Tensor, weights: Tensor, bags: Tenso
     return sum_rows(bag_gradient, bags[order], weights[order], starts)
 
 
+class SumRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, weights: Tensor, starts: Tensor, bags: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weights, bags)
+        ctx.table_rows = len(table)
+        return sum_rows(table, rows, weights, starts)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weights, bags = ctx.saved_tensors
+        return spread_rows(gradient.contiguous(), rows, weights, bags, ctx.table_rows), None, None, None, None
+
+
 def crossed_taps(y_first: Tensor, y_count: Tensor, x_first: Tensor, x_count: Tensor) -> tuple[Tensor, ...]:
     """For bags that read a run of taps along y times a run along x. The arguments broadcast to the bags' shape.
 
@@ -41,7 +58,7 @@ def crossed_taps(y_first: Tensor, y_count: Tensor, x_first: Tensor, x_count: Ten
     def of_each_tap(by_bag: Tensor) -> Tensor:
         return by_bag.expand_as(counts).flatten().index_select(0, bags)
 
-    place, across = torch.arange(len(bags)) - starts.index_select(0, bags), of_each_tap(x_count)
+    place, across = torch.arange(len(bags), device=bags.device) - starts.index_select(0, bags), of_each_tap(x_count)
     line = torch.div(place, across, rounding_mode="trunc")
     return of_each_tap(y_first) + line, of_each_tap(x_first) + place - line * across, starts, bags
 

@@ -26,17 +26,10 @@ _ONE_OP = "In a tuned model, ConvAWS standardises in one op."
 _PLAIN = {
     *("carafe", "cc_attention", "corner_pool", "deform_conv", "deform_roi_pool", "deprecated_wrappers", "focal_loss"),
     *("fused_bias_leakyrelu", "masked_conv", "merge_cells", "modulated_deform_conv", "multi_scale_deform_attn"),
-    *("point_sample", "roi_align", "roi_pool", "saconv", "sync_bn"),
+    *("point_sample", "psa_mask", "riroi_align_rotated", "roi_align", "roi_align_rotated", "roi_pool", "saconv"),
+    "sync_bn",
 }
-_CPU_KERNELS = {
-    "bezier_align",
-    "psa_mask",
-    "roi_align_rotated",
-    "sparse_conv",
-    "sparse_modules",
-    "sparse_pool",
-    "voxelize",
-}
+_CPU_KERNELS = {"bezier_align", "sparse_conv", "sparse_modules", "sparse_pool", "voxelize"}
 
 
 def build_checked(build: Callable[[], nn.Module], on_cpu: bool, may_tune: bool = True) -> nn.Module:

@@ -10,7 +10,21 @@ import torch
 
 from mmcompat.errors import UserError
 from mmcompat.log import say_once
-from mmcompat.ops import carafe, deform_conv, focal_loss, masked_conv, nms, portable, roi_align, roi_pool
+from mmcompat.ops import (
+    carafe,
+    deform_conv,
+    focal_loss,
+    growing,
+    masked_conv,
+    nms,
+    polygons,
+    portable,
+    psa_mask,
+    roi_align,
+    roi_pool,
+    rotated_boxes,
+    rotated_features,
+)
 from mmcompat.patching import Original, Overlay, replaces, wraps
 from mmcompat.versions import ANY_VERSION, mmcv_is_compiled
 
@@ -24,6 +38,19 @@ _FUNCTIONS: dict[str, Sequence[Callable[..., Any]]] = {
     "deform_roi_pool": [roi_pool.deform_roi_pool],
     "carafe": [carafe.carafe, carafe.carafe_naive],
     "masked_conv": [masked_conv.masked_conv2d],
+    "psa_mask": [psa_mask.psa_mask],
+}
+_ROTATED: dict[str, Sequence[Callable[..., Any]]] = {
+    "box_iou_rotated": [rotated_boxes.box_iou_rotated],
+    "diff_iou_rotated": [rotated_boxes.diff_iou_rotated_2d],
+    "roi_align_rotated": [rotated_features.roi_align_rotated],
+    "riroi_align_rotated": [rotated_features.riroi_align_rotated],
+    "rotated_feature_align": [rotated_features.rotated_feature_align],
+    "active_rotated_filter": [rotated_features.active_rotated_filter],
+    "convex_iou": [polygons.convex_iou, polygons.convex_giou],
+    "min_area_polygons": [polygons.min_area_polygons],
+    "points_in_polygons": [polygons.points_in_polygons],
+    "chamfer_distance": [polygons.chamfer_distance],
 }
 _IN_PLAIN_TORCH = "Runs in plain torch on the CPU, and on a GPU when mmcv has no compiled ops."
 
@@ -76,22 +103,49 @@ def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
     def routed(*args: Any, **kwargs: Any) -> Any:
         if portable.is_exporting.get():
             return portable.version_of(ours.__name__)(*args, **kwargs)
-        tensor = args[0] if args else kwargs["input" if "input" in kwargs else "features"]
+        tensor = args[0] if args else next(filter(torch.is_tensor, kwargs.values()))
         is_theirs = has_compiled_ops_for(tensor.device.type) or (has_compiled_ops() and torch.onnx.is_in_onnx_export())
         return (compiled if is_theirs else ours)(*args, **kwargs)
 
     return routed
 
 
-for _module, _functions in _FUNCTIONS.items():
+for _module, _functions in {**_FUNCTIONS, **_ROTATED}.items():
     for _ours in _functions:
-        _name, _target = f"op-{_module.replace('_', '-')}", f"mmcv.ops.{_module}:{_ours.__name__}"
+        _name = "op-rotated" if _module in _ROTATED else f"op-{_module.replace('_', '-')}"
+        _target = f"mmcv.ops.{_module}:{_ours.__name__}"
         replaces(_name, _target, ANY_VERSION, _IN_PLAIN_TORCH)(functools.partial(_route, _ours))
+
+
+def _route_layer(ours: Callable[..., Any], function: Any) -> Overlay:
+    """These layers pass their module's function by."""
+    return Overlay(function, apply=_route(ours, function.apply))
+
+
+for _ours, _name in ((rotated_features.roi_align_rotated, "RoI"), (rotated_features.riroi_align_rotated, "RiRoI")):
+    _target = f"mmcv.ops.{_ours.__name__}:{_name}AlignRotatedFunction"
+    replaces("op-rotated", _target, ANY_VERSION, local=True)(functools.partial(_route_layer, _ours))
+
+
+@replaces(
+    "op-text-kernels",
+    ["mmcv.ops.pixel_group:ext_module", "mmcv.ops.contour_expand:ext_module"],
+    ANY_VERSION,
+    "Run in numpy when mmcv has no compiled ops.",
+    local=True,
+)
+def route_growing(extension: Any) -> Any:
+    if has_compiled_ops():
+        return extension
+    return Overlay(extension, pixel_group=growing.pixel_group, contour_expand=growing.contour_expand)
 
 
 @replaces("op-nms", "mmcv.ops.nms:ext_module", ANY_VERSION, _IN_PLAIN_TORCH, local=True)
 def route_nms(extension: Any) -> Overlay:
-    routes = dict(nms=_route(nms.nms, extension.nms))
+    def nms_rotated(boxes: Any, scores: Any, order: Any, *others: Any) -> Any:
+        return rotated_boxes.nms_rotated(boxes, order, iou_threshold=others[-2])  # mmcv's kernels ignore labels too
+
+    routes = dict(nms=_route(nms.nms, extension.nms), nms_rotated=_route(nms_rotated, extension.nms_rotated))
     if not has_compiled_ops():  # these two are loops on the CPU, where the compiled ones are faster
         routes.update(softnms=nms.soft_nms, nms_match=nms.nms_match)
     return Overlay(extension, **routes)
