@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import datetime
 import hashlib
 import itertools
 import os
 import socket
+import time
 from typing import IO, Any, Callable, Hashable, Iterable, Sequence, TypeVar
 
 import torch
@@ -21,6 +23,10 @@ Item = TypeVar("Item", bound=Hashable)
 _PATIENCE = datetime.timedelta(hours=12)
 _BYTES_AT_ONCE = 2**26
 _object_groups: dict[Any, Any] = {}
+# A thread of Gloo's that frees a tensor enters Python, and a child that is forked just then never wakes up.
+# So ours are freed here, later, and a fork first lets such a thread finish with anyone else's.
+_recent_work: collections.deque[Any] = collections.deque(maxlen=4)
+os.register_at_fork(before=lambda: time.sleep(0.005) if _object_groups else None)
 
 
 def rank() -> int:
@@ -46,6 +52,7 @@ def object_group() -> Any:
 def close() -> None:
     """Waits for Gloo's threads. One that lets go of a tensor while Python shuts down aborts the process."""
     if dist.is_initialized() and dist.group.WORLD in _object_groups:
+        _recent_work.clear()
         dist.destroy_process_group(_object_groups.pop(dist.group.WORLD))
 
 
@@ -93,7 +100,7 @@ def start_vote(flags: Sequence[bool]) -> Callable[[], list[bool]]:
 
     def result() -> list[bool]:
         if work is not None:
-            work.wait()
+            _finish(work)
         return votes.bool().tolist()
 
     return result
@@ -150,8 +157,13 @@ def _transfer(content: bytes | None, move: Callable[[torch.Tensor], object]) -> 
     return bytes(buffer) if content is None else content
 
 
+def _finish(work: Any) -> None:
+    work.wait()
+    _recent_work.append(work)
+
+
 def _broadcasting(source: int) -> Callable[[torch.Tensor], object]:
-    return lambda tensor: dist.broadcast(tensor, source, object_group())
+    return lambda tensor: _finish(dist.broadcast(tensor, source, object_group(), async_op=True))
 
 
 def _passing(source: int, target: int) -> Callable[[torch.Tensor], object]:

@@ -78,7 +78,7 @@ class Isolated:
         try:
             received = self._receive(deadline, may_idle=False)
             if received is None:
-                # A lock that another thread held at the fork, such as OpenCV's or Gloo's, is never released here.
+                # A lock that another thread held at the fork is never released here.
                 self.end()
                 self._start()
                 received = self._receive(deadline, may_idle=True)
