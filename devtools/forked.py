@@ -22,7 +22,7 @@ import mmcompat
 from mmcompat.patching import is_disabled
 
 _server = multiprocessing.get_context("forkserver")
-_PRELOADED = ["mmcompat", "mmdet.apis", "mmdet.models", "mmdet.datasets", "torch._dynamo"]
+PRELOADED = ["mmcompat", "mmdet.apis", "mmdet.models", "mmdet.datasets", "torch._dynamo"]
 
 
 @dataclasses.dataclass
@@ -55,7 +55,7 @@ def run_script(
 ) -> Outcome:
     """One process for each environment. After one fails, the others have `grace` seconds to end by themselves."""
     # Stock mmdet may fail as it is imported, which has to end a rank and not the server.
-    _server.set_forkserver_preload(["torch", "cv2"] if is_disabled() else _PRELOADED)
+    _server.set_forkserver_preload(["torch", "cv2"] if is_disabled() else PRELOADED)
     with tempfile.TemporaryDirectory() as scratch:
         processes = []
         for rank, environment in enumerate(environments):
@@ -77,9 +77,9 @@ def run_script(
         return Outcome(statuses, Path(scratch, "output").read_text(errors="replace"))
 
 
-def run_command(arguments: Sequence[Any], timeout: float = 300) -> Outcome:
+def run_command(arguments: Sequence[Any], timeout: float = 300, **variables: str) -> Outcome:
     """`mmcompat ...`, past the start of an interpreter."""
-    return run_script(Path(mmcompat.__file__).with_name("__main__.py"), arguments, [{}], timeout)
+    return run_script(Path(mmcompat.__file__).with_name("__main__.py"), arguments, [variables], timeout)
 
 
 def _print_stacks(pid: int) -> None:
@@ -109,6 +109,7 @@ def _be_rank(argv: list[str], variables: dict[str, str], output: str) -> None:
     faulthandler.register(signal.SIGUSR2, descriptor)
     os.environ.update(variables)
     sys.argv = argv
+    sys.path += [each for each in variables.get("PYTHONPATH", "").split(os.pathsep) if each not in ("", *sys.path)]
     try:
         runpy.run_path(argv[0], run_name="__main__")
     except Exception:

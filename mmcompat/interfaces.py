@@ -56,11 +56,17 @@ class RunnerView(Protocol):
 class Library(Protocol):
     """One major version of mmdet, or of a sister."""
 
-    engine: Engine
-    dialect: ConfigDialect
-    presets: Mapping[str, str]  # a short name, and its path under the library's `configs`
+    name: str  # of its package
+    unchecked: str  # what `check` does not look at in its jobs
 
-    def is_installed(self) -> bool: ...
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def dialect(self) -> ConfigDialect: ...
+
+    def lacks(self) -> list[str]:
+        """Protections whose patches find no target in this copy of it, as far as it is imported."""
 
     def import_all(self) -> None:
         """Raises whatever a broken installation does."""
@@ -81,13 +87,21 @@ class Library(Protocol):
     def with_objects(self, raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
         """A pipeline's input with these in place of its own annotations."""
 
+    def try_job(self, config: Config, trial: Trial) -> None:
+        """Runs the library's own tool. Only for a process that is thrown away, since it changes upstream at will."""
+
+
+class DetectionLibrary(Library, Protocol):
+    """What `init`, `predict` and `export` need."""
+
+    @property
+    def presets(self) -> Mapping[str, str]:
+        """A short name, and its path under the library's `configs`."""
+
     def detector(self, config: Config, checkpoint: str | None = None) -> nn.Module:
         """For inference."""
 
     def detect(self, detector: nn.Module, image: str) -> list[Detection]: ...
-
-    def try_job(self, config: Config, trial: Trial) -> None:
-        """Runs the library's own tool. Only for a process that is thrown away, since it changes upstream at will."""
 
 
 class DatasetView(Protocol):
@@ -177,6 +191,16 @@ class Layout:
     min_size: int
     numbers_by_id: bool = False  # in stock, where others follow the file's order
     loads_crowd_masks: bool = False
+    segmentation: Segmentation | None = None
+    lists_own_labels: bool = False  # a label is a place in `classes`, which no metric matches by name
+
+
+class Segmentation(NamedTuple):
+    """Of a dataset whose labels are its maps, in evaluation too."""
+
+    loaders: Sequence[Any]  # the transforms that read them
+    label_of: Callable[[int], int]  # a file's value, as the loss or the metric gets it
+    shift: int  # how often `reduce_zero_label` takes one off
 
 
 class Sample(NamedTuple):

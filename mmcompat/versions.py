@@ -11,8 +11,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-# Published under several names (mmcv, mmcv-full, mmcv-lite, forks), so their own version file is read.
-_OPENMMLAB = ("mmcv", "mmengine", "mmdet")
+LIBRARIES = ("mmdet", "mmseg", "mmrotate", "mmyolo", "mmpretrain", "mmpose", "mmocr")
+# Published under several names (mmcv, mmcv-full, mmcv-lite, forks) or copied, so their own version file is read.
+OPENMMLAB = ("mmcv", "mmengine", *LIBRARIES)
 # The onedl forks name their distribution there.
 _VERSION_LINE = re.compile(r"""__version__ = (?P<distribution>version\()?['"](?P<text>.+?)['"]""")
 
@@ -24,9 +25,10 @@ def package_folder(name: str) -> Path | None:
 
 @functools.lru_cache(maxsize=None)
 def installed(name: str) -> Version | None:
-    if name in _OPENMMLAB:
+    if name in OPENMMLAB:
         folder = package_folder(name)
-        found = folder and _VERSION_LINE.search((folder / "version.py").read_text("utf-8"))
+        file = folder and folder / "version.py"
+        found = file and file.is_file() and _VERSION_LINE.search(file.read_text("utf-8"))
         if not found:
             return None
         if not found["distribution"]:

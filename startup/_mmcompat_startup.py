@@ -6,16 +6,18 @@ mmcompat.pth loads this at every interpreter start, so the top level imports onl
 import os
 import sys
 
+_LIBRARIES = ("mmdet", "mmseg", "mmrotate", "mmyolo", "mmpretrain", "mmpose", "mmocr")
 
-def _version_in(spec: object, file_name: str, variable: str) -> "tuple[int, ...] | None":
+
+def _version_in(spec: object, file_name: str, variable: str) -> "tuple[int, ...]":
     import re
 
     try:
         with open(os.path.join(os.path.dirname(getattr(spec, "origin", None) or ""), file_name), "rb") as file:
-            found = re.search(rb"^%s = .(\d+)\.(\d+)\.(\d+)" % variable.encode(), file.read(), re.MULTILINE)
+            found = re.search(rb"^ *(?:%s) = .(\d+)\.(\d+)\.(\d+)" % variable.encode(), file.read(), re.MULTILINE)
     except OSError:
-        return None
-    return tuple(map(int, found.groups())) if found else None
+        return ()
+    return tuple(map(int, found.groups())) if found else ()
 
 
 def _lacks_compiled_ops() -> bool:
@@ -36,26 +38,35 @@ def _compiled_ops_fail() -> bool:
     return False
 
 
-def _mmdet_would_fail() -> bool:
+def _library_would_fail(name: str) -> bool:
     from importlib.util import find_spec
 
-    mmcv, mmdet = find_spec("mmcv"), find_spec("mmdet")
-    if mmcv is None or mmdet is None:
+    library = find_spec(name)
+    if library is None or find_spec("mmcv") is None:
         return False
-    installed = _version_in(mmcv, "version.py", "__version__") or ()
-    refused_from = _version_in(mmdet, "__init__.py", "mmcv_maximum_version") or ()
-    has_new_flag = installed < (2,) and any(word.startswith("--local-rank") for word in sys.argv)
-    return _lacks_compiled_ops() or installed >= refused_from >= (2,) or has_new_flag
+    for package, variable in (("mmcv", "mmcv_maximum_version|MMCV_MAX"), ("mmdet", "mmdet_maximum_version")):
+        if limit := _version_in(library, "__init__.py", variable):
+            installed = _version_in(find_spec(package), "version.py", "__version__")
+            if installed > limit or installed == limit >= (2,):  # with mmcv 1.x, the limit itself is allowed
+                return True
+    has_new_flag = any(word.startswith("--local-rank") for word in sys.argv) and _version_in(
+        find_spec("mmcv"), "version.py", "__version__"
+    ) < (2,)
+    return _lacks_compiled_ops() or has_new_flag
 
 
 def _package_configs_would_fail() -> bool:
     """mmengine resolves `_base_ = 'mmdet::...'` through pkg_resources, which setuptools removed."""
     from importlib.util import find_spec
 
-    return find_spec("pkg_resources") is None and find_spec("mmdet") is not None
+    return find_spec("pkg_resources") is None and any(map(find_spec, _LIBRARIES))
 
 
-_WOULD_FAIL = {"mmdet": _mmdet_would_fail, "mmcv.ops": _compiled_ops_fail, "mmengine": _package_configs_would_fail}
+_WOULD_FAIL = {
+    **{name: lambda name=name: _library_would_fail(name) for name in _LIBRARIES},
+    "mmcv.ops": _compiled_ops_fail,
+    "mmengine": _package_configs_would_fail,
+}
 
 
 class _BeforeOpenMMLab:

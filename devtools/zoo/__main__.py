@@ -11,8 +11,9 @@ import sys
 import warnings
 from pathlib import Path
 
-from devtools.installed import LIBRARY, LINE
-from devtools.zoo import families, shrinking, trial
+from devtools import forked
+from devtools.installed import ASIDE, LIBRARY, LINE
+from devtools.zoo import families, shrinking, sisters, trial
 from mmcompat.recipes.shapes import draw_dataset
 
 _RESULTS = Path("work_dirs/zoo").resolve()
@@ -63,6 +64,7 @@ def _worst(results: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the configs whose 'family/file' matches")
+    parser.add_argument("--library", choices=list(sisters.LIBRARIES), help="a sister's families, not mmdet's")
     parser.add_argument("--again", choices=["failed", "all"], help="repeat configs that have a result")
     parser.add_argument("--jobs", type=int, default=1, help="configs at a time")
     parser.add_argument("--stock", action="store_true", help="without mmcompat")
@@ -81,6 +83,11 @@ def main() -> None:
     warnings.simplefilter("ignore")
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
     kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
+    library = sisters.LIBRARIES.get(args.library) or LIBRARY
+    if args.library:
+        sys.path.append(str(ASIDE / "sisters"))
+        forked.PRELOADED += [f"{library.name}.{part}" for part in ("models", "datasets", "apis")]
+        kind += f"-{library.name}"
     folder = _RESULTS / (Path(sys.prefix).name + kind)
     store = folder.with_name(f"{folder.name}.json")
     results = _stored(store)
@@ -90,14 +97,18 @@ def main() -> None:
     def result_of(name: str) -> str:
         if args.check:
             return trial.check(name, data, folder / name[:-3])
-        return trial.run(name, data, folder / name[:-3], args.stock, not args.compare_only)
+        return trial.run(name, data, folder / name[:-3], args.stock, not args.compare_only, library=library)
 
     def is_due(name: str) -> bool:
         return (
             name not in results or args.again == "all" or (args.again == "failed" and results[name].startswith("fails"))
         )
 
-    chosen = [name for name in families.configs() if re.search(args.pattern, name)]
+    chosen = [
+        name
+        for name in (sisters.configs(library) if args.library else families.configs())
+        if re.search(args.pattern, name)
+    ]
     due = list(filter(is_due, chosen))
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
         for name, result in zip(due, pool.map(result_of, due)):
@@ -105,7 +116,7 @@ def main() -> None:
             store.write_text(json.dumps(results, indent=1, sort_keys=True))
             print(f"{name:80} {result}", flush=True)
     working = sum(results[name].startswith(trial.WORKS) for name in chosen)
-    print(f"mmdet {LINE}.x: {working} of {len(chosen)} configs work")
+    print(f"{args.library or f'mmdet {LINE}.x'}: {working} of {len(chosen)} configs work")
     sys.exit(any(results[name].startswith("fails") for name in chosen))
 
 

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -23,7 +24,9 @@ from devtools.zoo.weights import randomise
 from mmcompat import settings
 from mmcompat.data.loading.order import reseed
 from mmcompat.distributed.sync_bn import convert_for_cpu
-from mmcompat.versions import mmcv_is_compiled
+from mmcompat.integrations import required_library
+from mmcompat.integrations.library.cuda import cuda_means_cpu
+from mmcompat.versions import LIBRARIES, mmcv_is_compiled
 
 TOLERANCES = dict(losses=1e-4, outputs=1e-4, gradient=2e-2)  # a ReLU that rounds to the other side moves the last
 # Where two scores tie within rounding, NMS and top-k pick other boxes. A fault shows under every seed.
@@ -36,11 +39,11 @@ class Results(NamedTuple):
     outputs: list[torch.Tensor]
 
 
-def start_mmengine() -> None:
+def start_mmengine(scope: str = "mmdet") -> None:
     """As a runner does."""
     from mmengine import MessageHub, init_default_scope
 
-    init_default_scope("mmdet")
+    init_default_scope(scope)
     MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0))
 
 
@@ -49,16 +52,18 @@ def build(config: Any, tuning: bool) -> Any:
     settings.use(dataclasses.replace(settings.current(), tuning=tuning, precision="fp32"))
     with settings.fixed():
         if LINE == 2:
-            from mmdet.models import build_detector
-
-            model = build_detector(copy.deepcopy(config.model))
+            models = importlib.import_module(f"{required_library(config).name}.models")
+            model = (getattr(models, "build_detector", None) or models.build_segmentor)(copy.deepcopy(config.model))
         else:
             from mmengine.runner import Runner
 
-            model = Runner.build_model(None, copy.deepcopy(config.model))
+            settings_of_model = copy.deepcopy(config.model)
+            if config.get("data_preprocessor"):
+                settings_of_model.setdefault("data_preprocessor", config.data_preprocessor)
+            model = Runner.build_model(None, settings_of_model)
     convert_for_cpu(model)  # as stock does in one process
     for layer in model.modules():  # its draws follow the layout in memory
-        if isinstance(layer, torch.nn.Dropout):
+        if isinstance(layer, torch.nn.modules.dropout._DropoutNd):
             layer.p = 0
     return model
 
@@ -66,14 +71,16 @@ def build(config: Any, tuning: bool) -> Any:
 def first_batches(config: Any) -> list[Any]:
     """For training and for evaluation."""
     if LINE == 2:
-        from mmdet.datasets import build_dataloader, build_dataset
-
+        datasets = importlib.import_module("mmseg.datasets" if "decode_head" in config.model else "mmdet.datasets")
+        required_library(config).import_all()
+        build_dataloader, build_dataset = datasets.build_dataloader, datasets.build_dataset
         sets = build_dataset(config.data.train), build_dataset(config.data.val, dict(test_mode=True))
         loaders = [build_dataloader(each, size, 0, dist=False, shuffle=size > 1) for each, size in zip(sets, (2, 1))]
     else:
         from mmengine.runner import Runner
 
-        loaders = [Runner.build_dataloader(config[f"{name}_dataloader"], seed=0) for name in ("train", "val")]
+        options = filter(None, (config.get(f"{name}_dataloader") for name in ("train", "val")))
+        loaders = [Runner.build_dataloader(each, seed=0) for each in options]
     reseed(0)
     return [next(iter(loader)) for loader in loaders]
 
@@ -86,7 +93,7 @@ def losses_of(model: Any, batch: Any) -> tuple[torch.Tensor, dict[str, Any]]:
 
         outputs = MMDataParallel(model).train_step(copy.deepcopy(batch), None)
         return outputs["loss"], outputs["log_vars"]
-    return model.parse_losses(model(**model.data_preprocessor(copy.deepcopy(batch), True), mode="loss"))
+    return model.parse_losses(model._run_forward(model.data_preprocessor(copy.deepcopy(batch), True), mode="loss"))
 
 
 def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results:
@@ -98,8 +105,11 @@ def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Resul
             from mmcv.parallel import MMDataParallel
 
             MMDataParallel(model)(return_loss=False, rescale=True, **copy.deepcopy(batches[1]))
-        else:
+        elif len(batches) > 1:
             model.val_step(copy.deepcopy(batches[1]))
+        else:  # self-supervised
+            losses_of(model, batches[0])
+            model.load_state_dict(state)
     model.zero_grad()
     loss, terms = losses_of(model, batches[0])
     loss.backward()
@@ -136,7 +146,7 @@ def _recording(model: Any) -> Iterator[list[torch.Tensor]]:
         if name.endswith(("backbone", "neck")) or type(part).__name__.endswith("Head")
     }
     owners: set[Any] = {next(base for base in kind.__mro__ if "forward" in vars(base)) for kind in parts}
-    forwards = {owner: vars(owner)["forward"] for owner in owners if owner.__module__.startswith("mmdet")}
+    forwards = {owner: vars(owner)["forward"] for owner in owners if owner.__module__.startswith(LIBRARIES)}
     try:
         for owner, forward in forwards.items():
             owner.forward = recorded(forward)
@@ -165,6 +175,11 @@ def differences(ours: Results, theirs: Results) -> dict[str, float]:
 
 def compare(config: Any, folder: Path) -> dict[str, Any]:
     batches, untuned = first_batches(config), build(config, tuning=False)
+    with cuda_means_cpu(untuned):
+        return _best_attempt(config, folder, batches, untuned)
+
+
+def _best_attempt(config: Any, folder: Path, batches: list[Any], untuned: Any) -> dict[str, Any]:
     tuned = build(config, tuning=True)
     attempts: list[tuple[float, dict[str, Any]]] = []
     for seed in range(_SEEDS):
@@ -207,6 +222,7 @@ def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    given = read_config(sys.argv[1], import_custom_modules=True)
     if LINE == 3:
-        start_mmengine()
-    Path(sys.argv[2], "agreement.json").write_text(json.dumps(compare(read_config(sys.argv[1]), Path(sys.argv[2]))))
+        start_mmengine(required_library(given).name)
+    Path(sys.argv[2], "agreement.json").write_text(json.dumps(compare(given, Path(sys.argv[2]))))

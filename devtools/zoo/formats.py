@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 import numpy as np
+from PIL import Image
 
 from devtools.installed import LINE
 from mmcompat.interfaces import Split
@@ -84,3 +85,51 @@ def open_images(split: Split, classes: tuple[str, ...]) -> dict[str, str]:
         hierarchy_file=_write(split, ".tree.json", json.dumps(tree)),
         meta_file=_write(split, ".metas.pkl", pickle.dumps(metas)),
     )
+
+
+def dota(split: Split, classes: tuple[str, ...]) -> str:
+    """A folder of PNG images, each with a text file of its rotated boxes."""
+    import cv2
+
+    folder = Path(split.annotations).with_suffix(".dota")
+    for image, rows in () if folder.exists() else _images(split):
+        folder.mkdir(exist_ok=True)
+        Image.open(Path(split.images, image["file_name"])).save(folder / f"{image['id']}.png")
+        outlines = [np.array(row["segmentation"][0], np.float32).reshape(-1, 2) for row in rows]
+        boxes = [" ".join(map(str, cv2.boxPoints(cv2.minAreaRect(each)).ravel())) for each in outlines]
+        lines = [f"{box} {classes[row['category_id'] - 1]} 0\n" for box, row in zip(boxes, rows)]
+        (folder / f"{image['id']}.txt").write_text("".join(lines))
+    return str(folder)
+
+
+def labelled_images(split: Split) -> str:
+    """By each one's first object."""
+    lines = [f"{image['file_name']} {rows[0]['category_id'] - 1}\n" for image, rows in _images(split)]
+    return _write(split, ".labels.txt", "".join(lines))
+
+
+def keypoints(split: Split, count: int) -> str:
+    """Spread over each object's box."""
+    coco, chance = json.loads(Path(split.annotations).read_text()), np.random.RandomState(0)
+    for row in coco["annotations"]:
+        points = np.c_[row["bbox"][:2] + chance.rand(count, 2) * row["bbox"][2:], np.full(count, 2)]
+        row.update(category_id=1, num_keypoints=count, keypoints=points.ravel().tolist())
+    coco["categories"] = [dict(id=1, name="person", supercategory="person")]
+    return _write(split, f".{count}keypoints.json", json.dumps(coco))
+
+
+def words(split: Split, classes: tuple[str, ...]) -> str:
+    """In mmocr's format, where each object's box holds its class's name."""
+
+    def word(row: Any) -> dict[str, Any]:
+        left, top, right, bottom = box = np.cumsum(np.reshape(row["bbox"], (2, 2)), 0).ravel().tolist()
+        polygon = [left, top, right, top, right, bottom, left, bottom]
+        return dict(polygon=polygon, bbox=box, bbox_label=0, ignore=False, text=classes[row["category_id"] - 1])
+
+    listed = [
+        dict(img_path=image["file_name"], height=image["height"], width=image["width"], instances=[*map(word, rows)])
+        for image, rows in _images(split)
+    ]
+    one_each = [dict(row, instances=row["instances"][:1]) for row in listed]
+    _write(split, ".word.json", json.dumps(dict(metainfo={}, data_list=one_each)))
+    return _write(split, ".words.json", json.dumps(dict(metainfo={}, data_list=listed)))

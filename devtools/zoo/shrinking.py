@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from devtools.installed import LINE, dialect, draft_over
-from devtools.zoo import formats
+from devtools.zoo import formats, sisters
+from devtools.zoo.sisters import NoData
 from mmcompat.interfaces import Data, Schedule, Split
 from mmcompat.recipes import editing
 
@@ -14,12 +15,10 @@ LARGE_SIDE = 384  # at which the smallest map has 3 x 3 pixels
 _COUNTS = dict(num=32, max_per_img=50, nms_pre=200)
 
 
-class NoData(Exception):
-    pass
-
-
-def point_at(config: Any, data: Data) -> None:
+def point_at(config: Any, data: Data, library: str = "mmdet") -> None:
     """Only what a user has to change: the data and the number of classes."""
+    if library != "mmdet":
+        return sisters.point_at(library, config, data)
     model = config["model"]
     datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     dialect.point_at(config, data)
@@ -34,10 +33,12 @@ def point_at(config: Any, data: Data) -> None:
         model["teacher_config"] = dict(model=teacher)
 
 
-def shrink(config: Any, data: Data, side: int = SIDE) -> None:
-    point_at(config, data)
+def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") -> None:
+    point_at(config, data, library)
     model, datasets = config["model"], [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
-    if "SSD" not in repr(model):  # its anchors are made for one size
+    if library == "mmseg":  # its models name the size of their crops
+        editing.scale_images([datasets, model], side / min(editing.sides(datasets[0])), side)
+    elif library in ("mmdet", "mmrotate", "mmyolo") and "SSD" not in repr(model):  # its anchors are made for one size
         factor = side / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
         editing.scale_images(editing.sized_parts(config, datasets), factor, side)
     for node in editing.dicts_in(config):
@@ -57,16 +58,21 @@ def shrink(config: Any, data: Data, side: int = SIDE) -> None:
     if model.get("type") == "DINO":  # its queries are picked from the image's pixels
         model["num_queries"] = 100
     sampler = config.get("train_dataloader", {}).get("sampler", {})
+    for name in ("val", "test") if library != "mmdet" else ():
+        (config.get(f"{name}_dataloader") or {}).update(batch_size=1)
     dialect.set_loaders(config, batch_size=2, workers=0)
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations
         sampler.update(batch_size=2, source_ratio=[1, 1])
         config["train_cfg"].update(max_iters=2, val_interval=2)
         config["default_hooks"]["logger"]["interval"] = 1
     else:
+        config.get("train_dataloader", {}).update(
+            {"sampler": dict(type="DefaultSampler")} if "Aug" in str(sampler) else {}
+        )
         dialect.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
     dialect.write_only_to_work_dir(config)
     if LINE == 2:
-        config["checkpoint_config"] = None
+        config["checkpoint_config"] = dict(interval=100, save_last=False)
     else:
         config["default_hooks"]["checkpoint"] = None
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from devtools import forked
-from devtools.installed import dialect, draft_over, shipped
+from devtools.installed import LIBRARY, dialect, draft_over
 from devtools.zoo import families, shrinking
-from mmcompat.interfaces import Data
+from mmcompat.interfaces import Data, Library
 from mmcompat.recipes import editing
+from mmcompat.recipes.drafts import ConfigDraft
 
 WORKS, TIES = "works", "ties"
 LARGEST_LOSS = 1e6
@@ -22,27 +23,39 @@ _ROUNDING = "rounding its weights moves them by {losses:.0e}, {outputs:.0e} and 
 _reading_configs = threading.Lock()  # upstream's reader changes sys.path
 
 
-def run(name: str, data: Data, folder: Path, stock: bool = False, trains: bool = True, is_large: bool = False) -> str:
+def run(
+    name: str,
+    data: Data,
+    folder: Path,
+    stock: bool = False,
+    trains: bool = True,
+    is_large: bool = False,
+    library: Library = LIBRARY,
+) -> str:
     """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
-        draft = draft_over(name)
+        draft = ConfigDraft(library, name)
         missing = families.missing_packages(draft.settings)
         if missing:
             return f"needs {', '.join(missing)}"
         try:
             # These would train BatchNorm on maps of one pixel, where rounding decides the gradient.
             is_large = is_large or bool(re.search("Hourglass|RetinaSepBNHead", repr(draft.settings["model"])))
-            shrinking.shrink(draft.settings, data, shrinking.LARGE_SIDE if is_large else shrinking.SIDE)
+            side = shrinking.LARGE_SIDE if is_large else shrinking.SIDE
+            shrinking.shrink(draft.settings, data, side, library.name)
         except shrinking.NoData as error:
             return f"not run: {error}"
+        evaluates = bool(dialect.dataset_of(draft.settings, "val"))
         draft.settings["load_from"] = None if stock else str(folder / "weights.pth")
         config = draft.write(folder / "config.py", with_plugin=not stock)
     try:
         result = WORKS if stock else _compare(config, folder)
         if not (stock or is_large) and "input image is smaller than kernel" in (folder / "output.txt").read_text():
-            return run(name, data, folder, stock, trains, is_large=True)  # stock's deformable convolution needs it
-        return (trains and result.startswith((WORKS, TIES)) and _training_fault(config, folder)) or result
+            return run(name, data, folder, stock, trains, True, library)  # stock's deformable convolution needs it
+        return (
+            trains and result.startswith((WORKS, TIES)) and _training_fault(library, config, folder, evaluates)
+        ) or result
     finally:
         (folder / "weights.pth").unlink(missing_ok=True)
 
@@ -102,17 +115,21 @@ def verdict(found: dict[str, Any]) -> str:
     return f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'])}"
 
 
-def _training_fault(config: Path, folder: Path) -> str | None:
-    arguments = [shipped("tools", "train.py"), config, "--work-dir", folder / "run", "--launcher", "pytorch"]
+def _training_fault(library: Library, config: Path, folder: Path, evaluates: bool) -> str | None:
+    arguments = [library.shipped("tools", "train.py"), config, "--work-dir", folder / "run", "--launcher", "pytorch"]
     arguments += dialect.seed_flags(0)
     outcome = forked.run_script(Path(__file__).with_name("rank.py"), arguments, forked.torchrun_environment(2), grace=2)
     (folder / "output.txt").write_text(outcome.output)
     if not outcome.ok:
         return _cause(outcome)
     has_stepped_twice = re.search(r"\[ *2/\d+\].*loss", outcome.output)
-    has_evaluated = re.search(r"(Epoch|Iter)\(val\)|Evaluating|mAP", outcome.output.rpartition("loss: ")[2])
+    has_evaluated = not evaluates or re.search(
+        r"(Epoch|Iter)\(val\)|Evaluating|mAP", outcome.output.rpartition(" loss: ")[2]
+    )
     if not (has_stepped_twice and has_evaluated):
         return "fails: it ended without two steps and an evaluation"
+    if warnings := re.findall(r"^warning (\[(?!schedule)\S+\].*\n.*)", outcome.output, re.MULTILINE):
+        print(f"{folder.name}: {warnings}")  # the data is clean
     loss = max(map(float, re.findall(r" loss: (-?[\d.]+)", outcome.output)))
     return None if loss < LARGEST_LOSS else f"fails: its loss reaches {loss:.0e}"
 

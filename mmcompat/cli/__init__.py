@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.command == "train":
             take_sigterm()
     sys.path.insert(0, os.getcwd())  # as under `python -m`, for a config's own modules
-    warnings.filterwarnings("ignore", module="mmcv|mmengine|mmdet|torch")
+    warnings.filterwarnings("ignore", module="mm(?!compat)|torch")
     try:
         return int(args.run(args))
     except UserError as error:

@@ -12,7 +12,7 @@ import json
 from pathlib import Path
 
 from mmcompat import settings
-from mmcompat.cli.launch import library
+from mmcompat.cli.launch import engine, library_of
 from mmcompat.cli.progress import tracked
 from mmcompat.errors import UserError
 
@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
         from mmcompat.recipes.reading import read_config
         from mmcompat.validation.job import check_config
 
-        config = read_config(library().engine, args.target, import_custom_modules=True)
+        config = read_config(engine(), args.target, import_custom_modules=True)
         settings.use(dataclasses.replace(settings.current(), ignore=(*settings.current().ignore, *ignored)))
-        report = check_config(library(), config, args.test, share)
+        report = check_config(library_of(config), config, args.test, share)
     else:
         from mmcompat.validation.standalone import check_annotation_file
 

@@ -9,8 +9,9 @@ import argparse
 import platform
 
 import mmcompat
+from mmcompat.patching import without_target
 from mmcompat.text import printable
-from mmcompat.versions import installed
+from mmcompat.versions import LIBRARIES, installed, package_folder
 
 EXAMPLE = "mmcompat doctor"
 _PACKAGES = ("torch", "torchvision", "numpy", "mmcv", "mmengine", "mmdet", "pycocotools")
@@ -28,13 +29,14 @@ def run(args: argparse.Namespace) -> int:
     fatal = any(problem.fatal for problem in found)
     facts = {"mmcompat": mmcompat.__version__, "Python": platform.python_version()}
     facts.update({name: str(installed(name) or "not installed") for name in _PACKAGES})
+    facts.update({name: f"{installed(name)}, in {package_folder(name)}" for name in LIBRARIES if installed(name)})
     facts["cores"] = f"{own_cores()} usable, after affinity and quotas"
     if not fatal:
         facts.update(_device_facts())
     _section("Installation", facts)
     if not fatal:
         _section("Where mmcompat's way beats torch's on this processor", _choices())
-        _section("Patches", {patch.name: _describe(patch.name) for patch in mmcompat.patches() if patch.needed})
+        _section("Patches", _patches())
     for problem in found:
         print(printable(f"{'Error' if problem.fatal else 'Warning'}: {problem.what}\n  Fix: {problem.fix}"))
     print("Training cannot start." if fatal else "Ready to train.")
@@ -65,11 +67,17 @@ def _choices() -> dict[str, str]:
     }
 
 
-def _describe(name: str) -> str:
-    declared = [patch for patch in mmcompat.patches() if patch.name == name and patch.needed]
-    states = {patch.state for patch in declared}
-    state = next(state for state in ("applied", "waiting", "target absent") if state in states)
-    return f"[{state}] {declared[0].reason}"
+def _patches() -> dict[str, str]:
+    """Those for what is installed, each with the targets that this copy of it lacks."""
+    absent, rows = without_target(), {}
+    needed = [each for each in mmcompat.patches() if each.needed and package_folder(each.module.partition(".")[0])]
+    for name in dict.fromkeys(patch.name for patch in needed):
+        declared = [patch for patch in needed if patch.name == name]
+        states = {"target absent" if patch in absent else patch.state for patch in declared}
+        state = next(state for state in ("applied", "waiting", "target absent") if state in states)
+        lacking = ", ".join(patch.target for patch in declared if patch in absent)
+        rows[name] = f"[{state}] {declared[0].reason}{f' Absent: {lacking}' if lacking else ''}"
+    return rows
 
 
 def _section(title: str, rows: dict[str, str]) -> None:

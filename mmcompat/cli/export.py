@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     mmdet = library()
     config = read_config(mmdet.engine, args.config, import_custom_modules=True)
     config.merge_from_dict({"mmcompat_cfg.device": "cpu", "mmcompat_cfg.precision": "fp32"})
-    model, classes = load_detector(mmdet, config, checkpoint_in(args.checkpoint, config))
+    model, classes = load_detector(library(config), config, checkpoint_in(args.checkpoint, config))
     graph = Graph(
         model, config.model, leaf_datasets(mmdet.dialect.dataset_of(config, "test") or {})[0].get("pipeline", [])
     )

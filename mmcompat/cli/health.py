@@ -10,16 +10,15 @@ from typing import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from mmcompat.cli.launch import library
 from mmcompat.patching import is_disabled
-from mmcompat.versions import installed
+from mmcompat.versions import LIBRARIES, installed, package_folder
 
 # The ends of what has been run. docs/compatibility.md lists the combinations.
 _TESTED = {
     "Python": ">=3.8,<3.13",
     "torch": ">=1.12,<2.17",
     "mmcv": ">=1.7,<2.4",
-    "mmdet": ">=2.27,<3.6",
+    "mmdet": ">=2.11,<3.6",
     "mmengine": ">=0.10,<0.11",
 }
 _REINSTALL_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
@@ -48,7 +47,12 @@ class Problem:
 
 def problems() -> Iterator[Problem]:
     """Imports the whole stack to find out."""
-    missing = [name for name in ("torch", "mmcv", "mmdet") if installed(name) is None]
+    for name in (name for name in LIBRARIES if package_folder(name) and not installed(name)):
+        fix = "Its setup.py writes that file. For mmdet 1.x, leave that folder and use `mmcompat migrate`."
+        yield Problem(True, f"the {name} in {package_folder(name)} has no version.py", fix)
+        return
+    missing = [name for name in ("torch", "mmcv") if installed(name) is None]
+    missing += ["mmdet"] * (not any(map(installed, LIBRARIES)))
     if missing:
         yield Problem(True, f"{', '.join(missing)} not installed", "Install mmcompat with its extra mmdet2 or mmdet3.")
         return
@@ -75,11 +79,22 @@ def _import_problems() -> Iterator[Problem]:
         import torchvision  # noqa: F401
 
         torch.zeros(1).numpy()
-        library().import_all()
+        from mmcompat import integrations
+
+        libraries = [each for each in integrations.LIBRARIES if each.is_installed()]
+        (libraries[0] if libraries else integrations.installed_mmdet()).import_all()
     except Exception as error:  # a broken installation raises anything
         statement, cause = traceback.extract_tb(error.__traceback__)[0].line or "", f"{type(error).__name__}: {error}"
         fix = next((fix for sign, fix in _IMPORT_FIXES if sign in cause), "Install that package again.")
         yield Problem(True, f"`{statement.partition('  #')[0]}` fails ({cause})", fix)
         return
+    for library in libraries:
+        try:
+            library.import_all()
+        except Exception as error:
+            fix = "docs/libraries.md lists what to install with it."
+            yield Problem(False, f"{library.name} does not import ({type(error).__name__}: {error})", fix)
+    for lacking in dict.fromkeys(each for library in libraries for each in library.lacks()):
+        yield Problem(False, f"runs lack {lacking}", "Keep upstream's names in this copy of the library.")
     if not (torch.distributed.is_available() and torch.distributed.is_gloo_available()):
         yield Problem(False, "this torch has no Gloo, so it trains in one process only", "Install torch from PyPI.")

@@ -1,4 +1,4 @@
-"""Running mmdet's own tool under torchrun."""
+"""Running a library's own tool under torchrun."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -22,8 +23,8 @@ import psutil
 from mmcompat.distributed import job
 from mmcompat.distributed.network import LOOPBACK, is_this_machine, route
 from mmcompat.errors import UserError
-from mmcompat.interfaces import Library
-from mmcompat.versions import satisfied
+from mmcompat.interfaces import Config, DetectionLibrary, Engine, Library
+from mmcompat.versions import installed, satisfied
 
 _LAST_CALL = 15  # seconds that MIN nodes wait for more
 _HOST_IS_LATE = 300
@@ -57,11 +58,11 @@ def default_ranks() -> int:
     """Once the config is read, which may choose the CPU."""
     import torch
 
-    return 1 if library().engine.on_cpu() else max(1, torch.cuda.device_count())
+    return 1 if engine().on_cpu() else max(1, torch.cuda.device_count())
 
 
 def launch(
-    tool: str,
+    tool: Path,
     tool_arguments: list[str],
     args: argparse.Namespace,
     max_restarts: int = 0,
@@ -113,7 +114,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _run_torchrun(tool: str, tool_arguments: list[str], args: argparse.Namespace, max_restarts: int) -> int:
+def _run_torchrun(tool: Path, tool_arguments: list[str], args: argparse.Namespace, max_restarts: int) -> int:
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -124,7 +125,7 @@ def _run_torchrun(tool: str, tool_arguments: list[str], args: argparse.Namespace
         # Last, so that it also ends a flag that takes a list.
         tool_arguments = [*tool_arguments, "--launcher", "pytorch"]
     options = [f"--nproc_per_node={ranks}", f"--max_restarts={max_restarts}", "--monitor_interval=1", *_nodes(args)]
-    command = torchrun.parse_args([*options, "-m", "mmcompat.cli.rank", tool, *tool_arguments])
+    command = torchrun.parse_args([*options, "-m", "mmcompat.cli.rank", str(tool), *tool_arguments])
     logging.disable(logging.ERROR)  # the ranks say what went wrong; torchrun's account of it buries theirs
     try:
         torchrun.run(command)
@@ -194,8 +195,23 @@ def _is_free(port: int) -> bool:
     return False
 
 
-def library() -> Library:
+def engine() -> Engine:
     """Imported late, with torch, so that `--help` is quick."""
-    from mmcompat.integrations import installed_library
+    from mmcompat.integrations.engine.engines import installed_engine
 
-    return installed_library()
+    if installed("mmcv") is None:
+        raise UserError("mmcv is not installed. Install mmcompat with its extra `mmdet2` or `mmdet3`.")
+    return installed_engine()
+
+
+def library_of(config: Config) -> Library:
+    from mmcompat.integrations import required_library
+
+    return required_library(config)
+
+
+def library(config: Config = None) -> DetectionLibrary:
+    """mmdet."""
+    from mmcompat.integrations import installed_mmdet
+
+    return installed_mmdet(config)

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     predicting.require_room(args.out, images)
     torch.set_num_threads(1)  # until the workers are forked
     config = read_config(mmdet.engine, args.config, import_custom_modules=True)
-    model, classes = load_detector(mmdet, config, checkpoint_in(args.checkpoint, config))
+    model, classes = load_detector(library(config), config, checkpoint_in(args.checkpoint, config))
     workers = args.nproc or max(1, min(own_cores(), psutil.virtual_memory().available // _MEMORY_A_WORKER))
     workers = min(workers, len(images)) if mmdet.engine.on_cpu() else 1
     predictor = predicting.Predictor(functools.partial(mmdet.detect, model), classes, args.out, args.min_score)

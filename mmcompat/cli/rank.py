@@ -1,4 +1,4 @@
-"""One rank: `python -m mmcompat.cli.rank train|test ARGS` runs mmdet's own tool with mmcompat on."""
+"""One rank: `python -m mmcompat.cli.rank TOOL ARGS` runs a library's own tool with mmcompat on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import signal
 import sys
 
 from mmcompat import terminal
-from mmcompat.cli.launch import library
 from mmcompat.distributed import job
 from mmcompat.distributed.peers import PeerLost
 from mmcompat.errors import UserError
@@ -23,10 +22,10 @@ def main() -> None:
         sys.exit(1)  # this restart is not wanted
     if job.restarts():
         say(f"restart {job.restarts()} after a failure", logging.WARNING)
-    tool = f"{sys.argv.pop(1)}.py"
+    tool = sys.argv.pop(1)
     try:
         with terminal.taken_over(), config_mistakes():  # before mmcv's import, at which it takes the streams
-            runpy.run_path(str(library().shipped("tools", tool)), run_name="__main__")
+            runpy.run_path(tool, run_name="__main__")
     except UserError as error:
         if not job.noted("training") and not isinstance(error, PeerLost):
             job.note("mistake")

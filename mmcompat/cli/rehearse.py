@@ -18,7 +18,7 @@ from typing import Any, Iterator
 
 import psutil
 
-from mmcompat.cli.launch import add_launch_arguments, launch, library, positive
+from mmcompat.cli.launch import add_launch_arguments, engine, launch, library_of, positive
 from mmcompat.distributed.cores import cgroup_memory
 from mmcompat.interfaces import Duration, Schedule
 from mmcompat.recipes.drafts import ConfigDraft
@@ -41,9 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmcompat.training.hooks.rehearsal import REHEARSAL_KEY
 
-    read_config(library().engine, args.config)
+    library = library_of(read_config(engine(), args.config))
     args.nnodes = args.nnodes[-1:]
-    dialect, draft = library().dialect, ConfigDraft(library(), args.config)
+    dialect, draft = library.dialect, ConfigDraft(library, args.config)
     config, duration = draft.settings, dialect.duration(draft.settings)
     config[REHEARSAL_KEY] = args.steps
     dialect.write_only_to_work_dir(config)
@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
             dialect.set_schedule(config, Schedule(epochs, warmup_iterations=10**6, evaluate_every=1, log_every=1))
             flags = [str(draft.write(folder / "rehearsal.py")), "--work-dir", str(folder / "run")]
             with _output_to(folder / "output.txt"):
-                status = launch("train", flags + (dialect.resume_flags() if epochs == 2 else []), args)
+                status = launch(
+                    library.shipped("tools", "train.py"), flags + (dialect.resume_flags() if epochs == 2 else []), args
+                )
             if status:
                 output = (folder / "output.txt").read_text(errors="replace")
                 print(

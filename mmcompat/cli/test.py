@@ -1,7 +1,7 @@
-"""Evaluate a checkpoint with mmdet's own tools/test.py, under torchrun.
+"""Evaluate a checkpoint with the library's own tools/test.py, under torchrun.
 
 mmcompat is on even when the config has no custom_imports. Flags after CHECKPOINT that are not listed here go to
-mmdet's tool.
+that tool.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from mmcompat.cli.launch import add_launch_arguments, launch, library
+from mmcompat.cli.launch import add_launch_arguments, engine, launch, library_of
 from mmcompat.interfaces import Config
 from mmcompat.log import say
 from mmcompat.recipes.reading import read_config
@@ -28,11 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if satisfied("mmcv<2") and any(flag.startswith("--show") for flag in args.tool_flags) and args.nproc != 1:
-        say("mmdet 2.x draws its predictions only in a single process, so one is used")
+        say("this tool draws its predictions only in a single process, so one is used")
         args.nproc = 1
-    config = read_config(library().engine, args.config)
-    defaults = library().dialect.default_test_flags(config, args.tool_flags)
-    return launch("test", [args.config, checkpoint_in(args.checkpoint, config), *args.tool_flags, *defaults], args)
+    config = read_config(engine(), args.config)
+    defaults = library_of(config).dialect.default_test_flags(config, args.tool_flags)
+    return launch(
+        library_of(config).shipped("tools", "test.py"),
+        [args.config, checkpoint_in(args.checkpoint, config), *args.tool_flags, *defaults],
+        args,
+    )
 
 
 def checkpoint_in(place: str, config: Config) -> str:
@@ -40,7 +44,7 @@ def checkpoint_in(place: str, config: Config) -> str:
         return place
     from mmcompat.checkpoints.latest import SaveLocations, to_use
 
-    dialect = library().dialect
+    dialect = library_of(config).dialect
     path = to_use(SaveLocations.of(place, dialect.saving(config), config.get("load_from")), dialect.keeps_best(config))
     say(f"using {path}")
     return path

@@ -162,8 +162,10 @@ def _attach_loaders(view: DatasetView, layout: Layout, job: JobData) -> None:
     """What reads its maps, and what replaces its samples."""
     current, dataset = settings.current(), view.dataset
     loaders = [step for step in steps(dataset.pipeline) if getattr(step, "with_seg", False)]
+    loaders = list(layout.segmentation.loaders) if layout.segmentation else loaders
     if loaders and layout.map_folder is not None and not is_a(loaders[0], "LoadPanopticAnnotations"):
-        reader = MapReader([sample.map for sample in view.samples() if sample.map], current.map_colours)
+        paths = [sample.map for sample in view.samples() if sample.map]
+        reader = MapReader(paths, current.map_colours, prefers_indices=layout.segmentation is not None)
         if job.tables is None:  # validation shares that work out
             reader.survey_if_needed(job.palette_meanings)
         for loader in loaders:

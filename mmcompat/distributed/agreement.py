@@ -9,9 +9,9 @@ from mmcompat.distributed import group
 from mmcompat.errors import UserError
 from mmcompat.log import say
 from mmcompat.text import first_few
-from mmcompat.versions import installed
+from mmcompat.versions import OPENMMLAB, installed
 
-_PACKAGES = ("mmcompat", "torch", "numpy", "mmcv", "mmengine", "mmdet")
+_PACKAGES = ("mmcompat", "torch", "numpy", *OPENMMLAB)
 
 
 def flattened(node: Any, path: str) -> dict[str, str]:

@@ -213,6 +213,10 @@ CODES = {
         "semantic maps hold one label and the ignore index, so the other is never learnt",
         "Save the foreground as 1, or set mmcompat_cfg = dict(map_colours={'#000000': 0, '#ffffff': 1}).",
     ),
+    "labels-shifted": _error(
+        "`reduce_zero_label` differs between training and evaluation",
+        "Set it alike on every dataset and, with mmsegmentation 0.x, on the training pipeline's LoadAnnotations.",
+    ),
     "map-size": _error("semantic maps do not line up with their images", "Save each map at its image's size."),
     # Samples
     "table-entry-missing": _error(

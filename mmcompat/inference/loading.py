@@ -12,12 +12,12 @@ from mmcompat.checkpoints.class_order import require_same_labels
 from mmcompat.checkpoints.run_state import meta_of, saved_state_of, stated_classes
 from mmcompat.data.formats import coco
 from mmcompat.errors import UserError
-from mmcompat.interfaces import Config, ConfigDialect, Library
+from mmcompat.interfaces import Config, ConfigDialect, DetectionLibrary
 from mmcompat.recipes.editing import annotation_files, leaf_datasets
 from mmcompat.training.run import Run
 
 
-def load_detector(library: Library, config: Config, checkpoint: str) -> tuple[nn.Module, Sequence[str]]:
+def load_detector(library: DetectionLibrary, config: Config, checkpoint: str) -> tuple[nn.Module, Sequence[str]]:
     with Run(config, library.engine, library, training=False).active():  # in which a missing weight stops the load
         model, meta = library.detector(config, checkpoint), meta_of(library.engine.read_checkpoint(checkpoint))
         return model, _class_names(checkpoint, meta, config, library.dialect)

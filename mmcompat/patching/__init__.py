@@ -1,6 +1,6 @@
 """Every change to upstream is a declared `Patch`, which can be listed and undone."""
 
-from mmcompat.patching.applying import apply, declare_later, is_disabled, patches, undo
+from mmcompat.patching.applying import apply, declare_later, is_disabled, patches, undo, without_target
 from mmcompat.patching.declaring import Original, Overlay, Patch, arguments, around_import, replaces, wraps
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "patches",
     "replaces",
     "undo",
+    "without_target",
     "wraps",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import importlib.util
 import inspect
 import itertools
 import os
@@ -14,7 +15,7 @@ from typing import Any, Callable, Iterator
 
 from mmcompat.patching.declaring import Patch, declared
 from mmcompat.patching.imports import ImportWatcher
-from mmcompat.versions import installed
+from mmcompat.versions import OPENMMLAB, installed
 
 # Large packages that never import OpenMMLab. Passing over them keeps the search for bound names quick.
 _NEVER_HOLDERS = ("torch.", "numpy.", "scipy.", "sympy.", "matplotlib.", "pandas.", "torchvision.", "triton.")
@@ -24,7 +25,6 @@ _unfinished: list[str] = []
 _undo_steps: list[Callable[[], None]] = []
 
 
-_OPENMMLAB = ("mmcv", "mmengine", "mmdet")
 _declarers: list[Callable[[], None]] = []
 
 
@@ -39,9 +39,27 @@ def _declare_now() -> None:
 
 
 def patches() -> list[Patch]:
-    """Every declared patch, for both lines of mmdet."""
+    """Every declared patch, for both lines and every library."""
     _declare_now()
     return sorted((patch for listed in declared.values() for patch in listed), key=lambda patch: patch.name)
+
+
+def without_target() -> list[Patch]:
+    """Those that are needed, and whose target is not in the packages as imported."""
+
+    def is_absent(module: str) -> bool:
+        parent = module.rpartition(".")[0]
+        if module in sys.modules or module.endswith("*") or not parent:
+            return False
+        return (
+            importlib.util.find_spec(module) is None
+            if hasattr(sys.modules.get(parent), "__path__")
+            else is_absent(parent)
+        )
+
+    return [
+        patch for patch in patches() if patch.needed and (patch.state == "target absent" or is_absent(patch.module))
+    ]
 
 
 def is_disabled() -> bool:
@@ -53,9 +71,9 @@ def apply() -> None:
     if is_disabled() or _watcher in sys.meta_path:
         return
     sys.meta_path.insert(0, _watcher)
-    if any(sys.modules.get(name) for name in _OPENMMLAB):
+    if any(sys.modules.get(name) for name in OPENMMLAB):
         _declare_now()
-    _unfinished[:] = [module for module in declared if sys.modules.get(module)]
+    _unfinished[:] = [module for module in list(sys.modules) if _patches_of(module) and sys.modules[module]]
     _patch_finished()
 
 
@@ -71,7 +89,7 @@ def undo() -> None:
 
 @contextlib.contextmanager
 def _importing(module: str) -> Iterator[None]:
-    if module in _OPENMMLAB:
+    if module in OPENMMLAB:
         _declare_now()
     with contextlib.ExitStack() as stack:
         for patch in declared.get(module, ()):
@@ -95,19 +113,25 @@ def _patch_finished() -> None:
             _patch_module(module)
 
 
-_watcher = ImportWatcher(lambda module: module in declared or module in _OPENMMLAB, _importing)
+_watcher = ImportWatcher(lambda module: bool(_patches_of(module)) or module in OPENMMLAB, _importing)
+
+
+def _patches_of(module: str) -> list[Patch]:
+    return [*declared.get(module, ()), *declared.get(f"{module.partition('.')[0]}.*", ())]
 
 
 def _patch_module(module: str) -> None:
-    for patch in declared.get(module, ()):
+    for patch in _patches_of(module):
         if patch.target != module and patch.needed:
-            _install(patch)
+            _install(patch, module)
 
 
-def _install(patch: Patch) -> None:
+def _install(patch: Patch, module: str) -> None:
     *path, attribute = patch.target.partition(":")[2].split(".")
+    if patch.module != module and attribute not in vars(sys.modules[module]):
+        return
     try:
-        owner = functools.reduce(getattr, path, sys.modules[patch.module])
+        owner = functools.reduce(getattr, path, sys.modules[module])
         is_builtin = patch.local and attribute not in vars(owner)
         original = inspect.getattr_static(builtins if is_builtin else owner, attribute)
     except AttributeError:

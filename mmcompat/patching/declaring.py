@@ -18,7 +18,10 @@ Original = Callable[..., Any]  # upstream's function, as a wrapper gets it
 
 @dataclasses.dataclass
 class Patch:
-    """One change to one target, written 'module:attribute', or 'module' for a patch around its import."""
+    """One change to one target, written 'module:attribute', or 'module' for a patch around its import.
+
+    'package.*:attribute' stands for each module of the package that has the attribute.
+    """
 
     name: str
     target: str

@@ -22,7 +22,10 @@ def class_heads(node: Any, path: str = "model") -> Iterator[tuple[str, Any]]:
 
 
 def semantic_head(model: Any) -> Mapping[str, Any]:
-    """HTC's and SCNet's, which train on label maps. Empty where there is none."""
+    """A segmentor's, HTC's or SCNet's, which train on label maps. Empty where there is none."""
+    heads = [head for _, head in class_heads(model.get("decode_head"))] if isinstance(model, Mapping) else []
+    if heads:
+        return {"loss_seg": dict(ignore_index=heads[0].get("ignore_index", 255)), **heads[0]}
     roi_head = model.get("roi_head") if isinstance(model, Mapping) else None
     return (roi_head.get("semantic_head") if isinstance(roi_head, Mapping) else None) or {}
 

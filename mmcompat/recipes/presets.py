@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mmcompat.data.table import Table
 from mmcompat.errors import UserError
-from mmcompat.interfaces import ConfigDict, Library
+from mmcompat.interfaces import ConfigDict, DetectionLibrary
 from mmcompat.log import say
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.text import did_you_mean
@@ -15,7 +15,7 @@ FOR_MASKS, FOR_BOXES = "solov2-light", "gfl-light"
 _LIGHT_WIDTH = 128
 
 
-def choose(library: Library, named: str | None, table: Table) -> str:
+def choose(library: DetectionLibrary, named: str | None, table: Table) -> str:
     """By the training split, unless the user has named one."""
     if named is None:
         without_masks = sum(not row.get("segmentation") for row in table.instances)
@@ -31,7 +31,7 @@ def choose(library: Library, named: str | None, table: Table) -> str:
     raise UserError(f"There is no model or config file {named!r}.{hint} The presets are {', '.join(library.presets)}.")
 
 
-def draft_of(library: Library, model: str) -> ConfigDraft:
+def draft_of(library: DetectionLibrary, model: str) -> ConfigDraft:
     draft = ConfigDraft(library, library.presets.get(model, model))
     if model in library.presets and model.endswith("-light") and draft.settings["model"]["backbone"]["depth"] == 50:
         _lighten(draft.settings["model"])

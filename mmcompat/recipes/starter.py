@@ -7,7 +7,7 @@ from typing import Any
 
 from mmcompat.data.table import Table
 from mmcompat.errors import UserError
-from mmcompat.interfaces import ConfigDict, Data, Library, Schedule
+from mmcompat.interfaces import ConfigDict, Data, DetectionLibrary, Schedule
 from mmcompat.recipes import editing, presets, sizing
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.model import semantic_head
@@ -17,7 +17,7 @@ _HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1
 
 
 def draft_for(
-    library: Library,
+    library: DetectionLibrary,
     model: str,
     data: Data,
     table: Table,

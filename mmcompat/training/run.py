@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
+import logging
 from typing import Any, Callable, Iterator, Sequence
 
 from torch import Tensor, nn
@@ -74,7 +75,7 @@ class Run:
         self._loader_workers = 0
 
     def make_current(self) -> None:
-        """Until another run is. mmdet 2.x's tools begin a run in one call, and go on with it in others."""
+        """Until another run is. The tools of mmcv 1.x begin a run in one call, and go on in others."""
         _current.set(self)
         job_data.set(self.data)
         peers.set_resting(False)
@@ -104,6 +105,10 @@ class Run:
 
     def prepare(self, plans: Callable[[], Sequence[SplitPlan]]) -> None:
         """Collective. Checks the splits that it will use."""
+        for lacking in self.library.lacks() if self.library else ():
+            log.say_once(f"with this copy of its library, the run lacks {lacking}", logging.WARNING)
+        if self.library is None and self.config.get("model"):
+            log.say_once("its data is not checked, since the config is for no library that is covered", logging.WARNING)
         if self.settings.validate and self.library is not None:
             validate_run(self.library, self.config, plans(), self.data)
         if self.settings.tuning and self.engine.on_cpu():

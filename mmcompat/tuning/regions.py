@@ -23,9 +23,9 @@ from mmcompat.ops.matmul import has_onednn
 from mmcompat.scopes import holding
 from mmcompat.tuning import kept, timing
 from mmcompat.tuning.flow import Flow
-from mmcompat.versions import satisfied
+from mmcompat.versions import OPENMMLAB, satisfied
 
-_UPSTREAM = ("torch.nn.modules.", "mmcv.", "mmengine.", "mmdet.", "mmcompat.")
+_UPSTREAM = ("torch.nn.modules.", "mmcompat.", *(f"{name}." for name in OPENMMLAB))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 

@@ -6,7 +6,7 @@ import collections
 from typing import Iterator, Sequence
 
 from mmcompat.data.classes import name_key
-from mmcompat.findings import Entry
+from mmcompat.findings import Entry, Severity
 from mmcompat.text import did_you_mean, first_few
 from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 from mmcompat.validation.report import Summary
@@ -26,8 +26,12 @@ def check_classes(
         yield Entry("no-instances", trained[0].table.source, "the dataset's class yields no instance")
     for dataset in datasets:
         ours, firsts = (list(map(name_key, each.classes)) for each in (dataset, datasets[0]))
-        if not (dataset.certain and datasets[0].certain) and ours != firsts and sorted(ours) == sorted(firsts):
+        matters = bool(ours and firsts) if dataset.lists_own_labels else sorted(ours) == sorted(firsts)
+        if not (dataset.certain and datasets[0].certain) and ours != firsts and matters:
             yield _lists_differ(dataset, datasets[0])
+        if dataset.lists_own_labels and not dataset.samples:
+            yield Entry("no-instances", dataset.table.source, f"{dataset.split} has no image with the config's suffix")
+    yield from _segmentation(datasets, model)
     if not known:
         return
     first = known[0][0]
@@ -40,6 +44,20 @@ def check_classes(
     training = [pair for pair in known if pair[0].split == "train"]
     if training and len(training) == sum(dataset.split == "train" for dataset in datasets):
         yield from _classes_without_instances(training)
+
+
+def _segmentation(datasets: Sequence[CheckedDataset], model: ModelFacts) -> Iterator[Entry]:
+    with_maps = [each for each in datasets if each.label_shift is not None]
+    trained = {each.label_shift for each in with_maps if each.split == "train"}
+    for dataset in with_maps:
+        if (trained and dataset.label_shift not in trained) or dataset.label_shift == 2:
+            in_training = max(trained, key=str, default=1)
+            note = f"labels go down by {in_training} in training, and by {dataset.label_shift} in {dataset.split}"
+            yield Entry("labels-shifted", dataset.table.source, note)
+    for dataset in with_maps[:1]:
+        if dataset.classes and model.semantic_classes not in (None, max(2, len(dataset.classes))):
+            note = f"it is {model.semantic_classes}, but the dataset has {len(dataset.classes)} classes"
+            yield Entry("num-classes", "decode_head", note).at(Severity.WARNING)  # its maps say whether labels fit
 
 
 def _lists_differ(dataset: CheckedDataset, first: CheckedDataset) -> Entry:

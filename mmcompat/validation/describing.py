@@ -16,6 +16,7 @@ from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 
 # Transforms that leave a map at another resolution as it is, relative to its image.
 _HARMLESS_BEFORE_RESIZE = ("Load", "Flip", "PhotoMetric", "Normalize", "Color", "HSV", "Filter")
+_IMAGE_LOADERS = ("LoadImageFromFile", "LoadImage")
 
 
 def model_facts(config: Any) -> ModelFacts:
@@ -32,7 +33,9 @@ def model_facts(config: Any) -> ModelFacts:
             facts.class_counts[f"num_things_classes of {node.get('type')}"] = node["num_things_classes"]
             facts.stuff_classes = node.get("num_stuff_classes", 0)
     if model_config.semantic_head(config):
-        facts.semantic_classes = model_config.semantic_head(config).get("num_classes", 183)
+        head = model_config.semantic_head(config)
+        # One channel under a sigmoid stands for two labels.
+        facts.semantic_classes = max(1 + ("decode_head" in config), head.get("num_classes", 183))
     facts.trains_masks = any(node.get("mask_head") for node in nodes) and config.get("type") != "BoxInst"
     preprocessor = _part(config, "data_preprocessor")
     backbone = _part(config, "backbone")
@@ -77,9 +80,11 @@ def _describe(
         images = [dict(id=s.id, file_name=s.image, width=s.width, height=s.height) for s in samples]
         table = Table(layout.source, dict(images=images, annotations=[], categories=[]))
     pipeline = [*steps(dataset.pipeline), *outer]
-    image_loader = next((step for step in pipeline if type(step).__name__ == "LoadImageFromFile"), None)
+    image_loader = next((step for step in pipeline if type(step).__name__ in _IMAGE_LOADERS), None)
     mask_loader = next((step for step in pipeline if getattr(step, "with_mask", False)), None)
-    map_loader = next((step for step in pipeline if hasattr(step, "mmcompat_maps")), None)
+    maps = layout.segmentation
+    map_loader = next((step for step in (maps.loaders if maps else pipeline) if hasattr(step, "mmcompat_maps")), None)
+    map_label = functools.partial(_loaded_label, map_loader, getattr(dataset, "label_map", None) or {})
     every_mask = scores_masks or (mask_loader is not None and layout.loads_crowd_masks)
     return CheckedDataset(
         split,
@@ -101,8 +106,10 @@ def _describe(
         decodes_with_pillow=getattr(image_loader, "imdecode_backend", "") == "pillow",
         tolerates_unreadable=split == "train" and getattr(image_loader, "ignore_empty", False),
         map_reader=getattr(map_loader, "mmcompat_maps", None),
-        map_label=functools.partial(_loaded_label, map_loader, getattr(dataset, "label_map", None) or {}),
-        map_resizing=_map_resizing(pipeline),
+        map_label=maps.label_of if maps else map_label,
+        map_resizing="never" if maps and split != "train" else _map_resizing(pipeline),
+        label_shift=maps.shift if maps and map_loader else None,
+        lists_own_labels=layout.lists_own_labels,
     )
 
 

@@ -42,7 +42,7 @@ def check_files(
     facts = _scan(parts, share)
     entries: list[Entry] = []
     evaluated: list[Fingerprint] = []
-    labels: set[int] = set()
+    labels: set[tuple[str, int]] = set()
     for dataset, samples in parts:
         annotated = {row["image_id"] for row in dataset.table.instances}
         segments = {row["image_id"]: row for row in dataset.table.content["annotations"] if dataset.table.panoptic}
@@ -56,17 +56,36 @@ def check_files(
                 entries += _pixel_entries(dataset, sample, image, model)
             found = facts.get(("map", sample.map or ""))
             if found and sample.map and (dataset.table.panoptic or dataset.map_reader):
-                entries += _map_entries(dataset, sample, found, model, segments.get(sample.id))
-                if dataset.split == "train" and not dataset.table.panoptic:
-                    labels.update(map(dataset.map_label, found.values))
+                entries += _map_entries(dataset, _sized(dataset, sample, image), found, model, segments.get(sample.id))
+                if _has_labels_in_maps(dataset):
+                    labels.update((dataset.split, dataset.map_label(value)) for value in found.values)
 
     entries += find_copies(trained, share.distinct(evaluated))
     labels = set(share.distinct(labels))
-    if model.semantic_classes and model.ignore_index in labels and len(labels) <= 2 and labels & {0, 255} == labels:
-        source = next(dataset.table.source for dataset in datasets if dataset.split == "train")
-        note = f"its maps hold only {sorted(labels)}, and {model.ignore_index} is the ignore index"
-        entries.append(Entry("map-nothing-to-learn", source, note))
+    for split, source in {each.split: each.table.source for each in reversed(datasets)}.items():
+        own = {label for each, label in labels if each == split}
+        if model.semantic_classes and model.ignore_index in own and own <= {0, 255}:
+            note = f"its maps hold only {sorted(own)}, and {model.ignore_index} is the ignore index"
+            entries.append(Entry("map-nothing-to-learn", source, note))
     return entries
+
+
+def _has_labels_in_maps(dataset: CheckedDataset) -> bool:
+    return not dataset.table.panoptic and (dataset.split == "train" or dataset.label_shift is not None)
+
+
+def _sized(dataset: CheckedDataset, sample: Sample, image: FileFacts) -> Sample:
+    """Where nothing declares an image's size, it is as loaded."""
+    if sample.width or image.code:
+        return sample
+    is_turned = _orientation(dataset, image) in QUARTER_TURNS
+    width, height = (image.height, image.width) if is_turned else (image.width, image.height)
+    return sample._replace(width=width, height=height)
+
+
+def _orientation(dataset: CheckedDataset, facts: FileFacts) -> int:
+    found = (dataset.decodes_with_pillow and facts.pillows_orientation) or facts.orientation
+    return found if dataset.applies_exif else 1
 
 
 def _survey_palettes(parts: Sequence[tuple[CheckedDataset, Sequence[Sample]]], share: WorkShare) -> None:
@@ -129,11 +148,10 @@ def _image_entries(dataset: CheckedDataset, sample: Sample, facts: FileFacts, is
         yield entry(facts.code, facts.note, dataset.tolerates_unreadable)
         return
     stored, declared = (facts.width, facts.height), (sample.width, sample.height)
-    orientation = (dataset.decodes_with_pillow and facts.pillows_orientation) or facts.orientation
-    orientation = orientation if dataset.applies_exif else 1
+    orientation = _orientation(dataset, facts)
     shown = stored[::-1] if orientation in QUARTER_TURNS else stored
     if declared == shown or not sample.width:
-        if orientation > 1 and shown == stored:
+        if orientation > 1 and shown == stored and (sample.map or not dataset.lists_own_labels):
             yield entry("exif-unsettled")
     elif declared == stored:
         yield entry("exif-ignored")
@@ -184,7 +202,7 @@ def _map_entries(
         unlisted = set(facts.values) - listed - {0, *panoptic.get("void_ids", ())}
         if unlisted:
             yield entry("panoptic-ids", f"the annotation lacks the segments {first_few(sorted(unlisted))}")
-    elif model.semantic_classes and dataset.split == "train":
+    elif model.semantic_classes and _has_labels_in_maps(dataset):
         labels = set(map(dataset.map_label, facts.values)) - {model.ignore_index}
         beyond = sorted(label for label in labels if not 0 <= label < model.semantic_classes)
         if beyond:

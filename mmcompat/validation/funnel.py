@@ -80,7 +80,8 @@ def summarise(dataset: CheckedDataset, fates: dict[str, list[Row]]) -> Summary:
 def _summarise_yielded(dataset: CheckedDataset) -> Summary:
     """The dataset's own class has read the file, so only what it yields can be counted."""
     if dataset.yielded is None:
-        return Summary(dataset.split, dataset.table.source, [], [], [])
+        counted = [("images with a map", len(dataset.samples), 0)] * (dataset.label_shift is not None)
+        return Summary(dataset.split, dataset.table.source, counted, [], [])
     every = [instance for of_image in dataset.yielded for instance in of_image]
     used = [instance for instance in every if not instance.is_ignored]
     funnel = [("from the dataset's own class", len(dataset.samples), len(every))]

@@ -36,6 +36,8 @@ class CheckedDataset:
     # What the loader does to a map's value, and how the pipeline resizes it: 'never', 'keeping ratio', 'stretching'.
     map_label: Callable[[int], int] = int
     map_resizing: str = "never"
+    label_shift: int | None = None  # where the maps are the labels, in evaluation too
+    lists_own_labels: bool = False
 
 
 @dataclasses.dataclass

@@ -106,6 +106,9 @@ class _Job:
         started = time.time_ns()
         with holding(job_data, self._data), own_random_state(), contextlib.redirect_stdout(io.StringIO()):
             report = self._check(self.plans, tries_job=True)
+            if self.library.unchecked:
+                note = Entry("not-checked", f"in any job of {self.library.name}", self.library.unchecked)
+                report.entries += under_settings([note.at(Severity.NOTE)], [])
             if self.unused_plan is not None:
                 extra, known = self._check([self.unused_plan], tries_job=False), set(report.entries)
                 report.entries += [e.at(min(e.severity, Severity.WARNING)) for e in extra.entries if e not in known]
@@ -121,7 +124,9 @@ class _Job:
 
     def _check(self, plans: Sequence[SplitPlan], tries_job: bool) -> Report:
         """Each stage runs only if those before it found no error, which it would only repeat in worse words."""
-        report = Report(under_settings([*slips.in_datasets(plans), *slips.between_splits(plans)], []))
+        report = Report(
+            under_settings([*slips.in_datasets(plans, self.library.name), *slips.between_splits(plans)], [])
+        )
         if not report.ok:
             return report
         entries, splits = self._build(plans)
@@ -148,7 +153,8 @@ class _Job:
                 continue
             split = plan.name if plan.is_scored else "test"
             own = describe(self.library, split, dataset, self._data.tables or {}, plan.scores_masks)
-            entries += self._metric_entries(plan, own) if self.share.place == 0 else []
+            is_scored_apart = self.library.view(leaves(dataset)[0]).is_scored_apart
+            entries += self._metric_entries(plan, own) if self.share.place == 0 and is_scored_apart else []
             if len(own) < len(leaves(dataset)):
                 entries.append(Entry("not-checked", plan.name, f"{type(dataset).__name__} does not list its files"))
             splits.append(_Split(plan, dataset, own))

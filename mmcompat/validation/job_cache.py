@@ -11,7 +11,7 @@ from mmcompat.interfaces import Config, SplitPlan
 from mmcompat.recipes.editing import dicts_in, plain
 from mmcompat.structure import leaves, steps
 from mmcompat.validation.inputs import CheckedDataset
-from mmcompat.versions import installed
+from mmcompat.versions import OPENMMLAB, installed
 
 # These differ between the ranks and the restarts of one job.
 _OF_ONE_START = (
@@ -30,7 +30,7 @@ _OF_ONE_START = (
 def key_of(config: Config, plans: Sequence[SplitPlan], *more: object) -> str:
     splits = [(p.name, plain(p.config), p.batch_size, p.is_scored, p.scores_masks, p.metric_files) for p in plans]
     parts = {key: plain(value) for key, value in config.items() if key not in _OF_ONE_START}
-    versions = list(map(installed, ("mmcompat", "torch", "mmcv", "mmdet")))
+    versions = list(map(installed, ("mmcompat", "torch", *OPENMMLAB)))
     return cache.digest(cache.own_code(), versions, os.getcwd(), settings.current(), splits, parts, more)
 
 

@@ -11,7 +11,7 @@ from mmcompat.recipes.editing import dicts_in, leaf_datasets
 from mmcompat.versions import satisfied
 
 
-def in_datasets(plans: Sequence[SplitPlan]) -> Iterator[Entry]:
+def in_datasets(plans: Sequence[SplitPlan], library: str) -> Iterator[Entry]:
     """Before they are built."""
     is_line_2 = satisfied("mmcv<2")
     for plan in (plan for plan in plans if plan.config):
@@ -36,7 +36,7 @@ def in_datasets(plans: Sequence[SplitPlan]) -> Iterator[Entry]:
             ]
             wrong += ["`CLASSES`, in capitals"] * ("CLASSES" in info or "CLASSES" in leaf)
             wrong += ["`metainfo`, which is 3.x's"] * (is_line_2 and bool(info)) + ["`classes`, which is 2.x's"] * (
-                not is_line_2 and "classes" in leaf
+                not is_line_2 and "classes" in leaf and library != "mmpretrain"
             )
             for note in wrong:
                 yield Entry("classes-misplaced", plan.name, note).at(Severity.WARNING if classes else Severity.ERROR)

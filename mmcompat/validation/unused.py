@@ -29,7 +29,13 @@ def unused_settings(config: Config, dialect: ConfigDialect) -> Iterator[Entry]:
     yield from _variables(whole, used, known, _never_read_in(config.filename))
     words = _words_in_code()
     for place, node in dicts_by_key(used):
-        for key in node if place and not _NOT_OPENMMLABS.search(place) and _is_in(words, node.get("type")) else ():
+        for key in (
+            node
+            if place not in ("", "default_hooks")
+            and not _NOT_OPENMMLABS.search(place)
+            and _is_in(words, node.get("type"))
+            else ()
+        ):
             if isinstance(key, str) and key.isidentifier() and key not in words:
                 yield Entry(
                     "setting-unused",

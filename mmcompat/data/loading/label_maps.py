@@ -26,10 +26,13 @@ def is_plain_grey(content: bytes) -> bool:
 class MapReader:
     """Reads one dataset's maps. What a palette means depends on all of them, so it knows their paths."""
 
-    def __init__(self, paths: Sequence[str], colours: Mapping[tuple[int, ...], int]) -> None:
+    def __init__(
+        self, paths: Sequence[str], colours: Mapping[tuple[int, ...], int], prefers_indices: bool = False
+    ) -> None:
         self._paths = "\0".join(paths)  # one object, which forked workers share without copying it
         self.key = hashlib.sha1(os.fsencode(self._paths)).hexdigest()
         self.colours = dict(colours)
+        self.prefers_indices = prefers_indices  # of coloured palettes, even where those differ from file to file
 
     def read(self, content: bytes, path: str, decode: Callable[[bytes], Any]) -> np.ndarray:
         """`decode` is OpenCV's unchanged decoding, whose result stands for a plain grey file."""
@@ -82,6 +85,8 @@ class MapReader:
         if (palette[used] == used[:, None]).all():  # both readings agree
             return indices
         meaning = self.palette_meaning
+        if isinstance(meaning, Entry) and self.prefers_indices:
+            return indices
         if isinstance(meaning, Entry):
             raise Unreadable.because(meaning)
         is_grey = _is_grey(palette[used])

@@ -99,8 +99,11 @@ class Resampler:
             )
 
 
-def fetch(view: DatasetView, index: int) -> object:
-    """A sample of one of upstream's datasets. Evaluation never replaces one."""
+def fetch(view: DatasetView, index: int, stock: Callable[[Any, int], object]) -> object:
+    """A sample of one of upstream's datasets, whose own `__getitem__` is `stock`. Evaluation never replaces one."""
+    index = range(len(view.dataset))[index]  # IndexError past the end, which is how iteration stops
+    if not view.dataset.test_mode and not hasattr(view.dataset, "mmcompat_resampler"):  # it has its own constructor
+        return stock(view.dataset, index)
     if not view.dataset.test_mode:
         return view.dataset.mmcompat_resampler.fetch(index, view.load, view.name_of, lambda: view.replacements(index))
     rejecting_transform.set("")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from pathlib import Path
 from typing import Any
 
 from mmcompat.interfaces import Config
@@ -35,14 +36,14 @@ def build_under_its_own_settings(original: Original, registry: Any, /, *args: An
 
 @wraps("package-lookup", f"{_PACKAGES}:is_installed", MMCV_2, _NO_PKG_RESOURCES)
 def is_installed(original: Original, package: str) -> bool:
-    return bool(original(package)) if _has_pkg_resources() else package_folder(package) is not None
+    return bool(original(package)) if _has_pkg_resources() else _folder_of(package) is not None
 
 
 @wraps("package-lookup", f"{_PACKAGES}:get_installed_path", MMCV_2, _NO_PKG_RESOURCES)
 def installed_path(original: Original, package: str) -> str:
     if _has_pkg_resources():
         return str(original(package))
-    folder = package_folder(package)
+    folder = _folder_of(package)
     if folder is None:
         raise ModuleNotFoundError(f"{package} is not installed", name=package)
     return str(folder)
@@ -70,6 +71,10 @@ def find_shipped_config(original: Original, package_path: str, cfg_file: str) ->
 def accept_any_folder(original: Original, cfg_path: str) -> tuple[str, str]:
     scope, _, path = cfg_path.partition("::")
     return original(f"{scope}::folder/file")[0], path
+
+
+def _folder_of(distribution: str) -> Path | None:
+    return package_folder({"mmsegmentation": "mmseg"}.get(distribution, distribution))
 
 
 def _has_pkg_resources() -> bool:

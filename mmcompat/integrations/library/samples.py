@@ -1,15 +1,16 @@
-"""Reading and writing mmdet's samples, on either line."""
+"""Reading and writing the samples of detectors and segmentors, on either line."""
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from mmcompat.interfaces import ConfigDict, Instance, Picture
 
 
-def picture_in(sample: Any) -> Picture | None:
+def picture_in(sample: Any, upright: Callable[[np.ndarray], np.ndarray] | None = None) -> Picture | None:
+    """`upright` gives two corners for boxes of five numbers."""
     if not isinstance(sample, dict):
         return None
     image, views = _first(sample.get("img", sample.get("inputs")))
@@ -25,11 +26,13 @@ def picture_in(sample: Any) -> Picture | None:
     else:
         instances, meta = packed.gt_instances if "gt_instances" in packed else {}, packed.metainfo
         boxes, labels, masks = map(instances.get, ("bboxes", "labels", "masks"))
-        labels_map = packed.gt_sem_seg.sem_seg if "gt_sem_seg" in packed else None
+        labels_map = next(iter(packed.gt_sem_seg.values()), None) if "gt_sem_seg" in packed else None
     picture = Picture(image.reshape(*image.shape[:2], -1), labels=None if labels is None else np.asarray(labels))
     boxes = getattr(boxes, "tensor", boxes)
     if getattr(boxes, "shape", ())[1:] == (4,):
         picture.boxes = np.asarray(boxes)
+    elif upright and getattr(boxes, "shape", ())[1:] == (5,):
+        picture.boxes = upright(np.asarray(boxes))
     if hasattr(masks, "to_ndarray"):
         picture.masks, picture.mask_size = masks.to_ndarray, (masks.height, masks.width)
     if hasattr(labels_map, "shape") and np.asarray(labels_map).squeeze().ndim == 2:
@@ -60,7 +63,9 @@ def with_objects(raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
     if "ann_info" in raw:
         boxes, labels, _, masks = zip(*instances)
         own = dict(
-            bboxes=np.array(boxes, np.float32), labels=np.array(labels), bboxes_ignore=np.zeros((0, 4), np.float32)
+            bboxes=np.array(boxes, np.float32),
+            labels=np.array(labels),
+            bboxes_ignore=np.zeros((0, len(boxes[0])), np.float32),
         )
         is_panoptic = any("is_thing" in row for row in raw["ann_info"].get("masks") or () if isinstance(row, dict))
         return dict(raw, ann_info=dict(raw["ann_info"], **own, **{} if is_panoptic else dict(masks=list(masks))))

@@ -1,37 +1,50 @@
-"""mmdet's own tool, on a config in memory, in a process that is thrown away. So upstream is changed here at will."""
+"""A library's own tool, on a config in memory, in a process that is thrown away. So upstream is changed at will."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 import runpy
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Iterator, Protocol, Sequence
 
 from torch import nn
 
-from mmcompat.integrations.mmdet.oracle import Oracle
 from mmcompat.interfaces import Config, Library, Trial
+from mmcompat.patching import Overlay
 from mmcompat.patching.applying import rebind
 from mmcompat.recipes.editing import dicts_in
 from mmcompat.validation.isolation import was_refused
-from mmcompat.versions import satisfied
+from mmcompat.versions import OPENMMLAB, satisfied
 
 _CONFIG, _WEIGHTS = "trial.py", "trial.pth"
 _SERVICES = re.compile(r"Wandb|M[Ll][Ff]low|Neptune|ClearML|D[Vv][Cc][Ll]ive|Pavi|Segmind|Aim|Comet")
-_EXACT_METRICS = ("CocoMetric", "VOCMetric", "CocoDataset", "VOCDataset", "CustomDataset")
+_EXACT_METRICS = ("CocoMetric", "VOCMetric", "CocoDataset", "VOCDataset", "CustomDataset", "DOTADataset")
+_EVALUATED_BATCHES = 3  # where the model itself has to answer
 
 
-def run_tool(library: Library, config: Config, trial: Trial) -> None:
+class Oracle(Protocol):
+    """Makes a model predict the labels of the datasets that are evaluated."""
+
+    is_answering: bool
+
+
+def run_tool(
+    library: Library,
+    config: Config,
+    trial: Trial,
+    make_oracle: Callable[[Trial, nn.Module, Any, Sequence[Any]], Oracle] | None = None,
+) -> None:
     _confine(library, config, trial)
-    flags = ["--work-dir", trial.folder]
+    tool, flags = library.shipped("tools", "train.py" if trial.training else "test.py"), ["--work-dir", trial.folder]
     if trial.training and not trial.evaluates and satisfied("mmcv<2"):
         flags.append("--no-validate")
     elif not trial.training:
         asked = ["--eval", *trial.metrics] if trial.metrics else library.dialect.default_test_flags(config, [])
         asked = asked if trial.evaluates or satisfied("mmcv>=2") else ["--out", f"{trial.folder}/out.pkl"]
-        flags = [_WEIGHTS, *flags, *asked, *["--tta"] * trial.with_augmentation]
+        flags = [_WEIGHTS, *flags * (b"--work-dir" in tool.read_bytes()), *asked, *["--tta"] * trial.with_augmentation]
     with contextlib.ExitStack() as changes:
 
         def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -55,8 +68,13 @@ def run_tool(library: Library, config: Config, trial: Trial) -> None:
             "fromfile",
             lambda original, name, *args, **kwargs: config if name == _CONFIG else original(name, *args, **kwargs),
         )
-        (_change_line_2 if satisfied("mmcv<2") else _change_line_3)(wrap, _Watcher(config, trial))
-        sys.argv = [str(library.shipped("tools", "train.py" if trial.training else "test.py")), _CONFIG, *flags]
+        watcher = _Watcher(config, trial, make_oracle)
+        if satisfied("mmcv<2"):
+            library.import_all()
+            _change_line_2(wrap, watcher, library.name)
+        else:
+            _change_line_3(wrap, watcher)
+        sys.argv = [str(tool), _CONFIG, *flags]
         runpy.run_path(sys.argv[0], run_name="__main__")
 
 
@@ -91,8 +109,8 @@ def _confine(library: Library, config: Config, trial: Trial) -> None:
 class _Watcher:
     """What both lines' changes call."""
 
-    def __init__(self, config: Config, trial: Trial) -> None:
-        self.config, self.trial = config, trial
+    def __init__(self, config: Config, trial: Trial, make_oracle: Callable[..., Oracle] | None) -> None:
+        self.config, self.trial, self._make_oracle = config, trial, make_oracle
         self.oracle: Oracle | None = None
         self._evaluated: list[Any] = []  # the dataset, once it is built
         trial.is_score_exact = True
@@ -107,7 +125,8 @@ class _Watcher:
             if any(isinstance(name, str) and ("://" in name or not self.trial.loads_weights) for name in named):
                 vars(part).update({key: None for key in ("init_cfg", "pretrained") if key in vars(part)})
         vars(model).setdefault("module", model)  # for hooks that count on the wrapper that a launcher brings
-        self.oracle = Oracle(self.trial, model, self.config.model, self._evaluated)
+        if self._make_oracle is not None:
+            self.oracle = self._make_oracle(self.trial, model, self.config.model, self._evaluated)
         return model
 
     def build_loader(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -120,6 +139,8 @@ class _Watcher:
     def build_loop(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         loop = original(*args, **kwargs)
         self._evaluated[:] = [loop.dataloader.dataset]
+        if self._make_oracle is None:
+            loop.dataloader = _FirstBatches(loop.dataloader)
         return loop
 
     def score(self, original: Callable[..., Any], scorer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -143,8 +164,19 @@ class _Watcher:
             for point in (
                 name for name in dir(hook) if name.startswith(("before_", "after_")) and name not in vars(hook)
             ):
-                if not type(hook).__module__.startswith(("mmcv.", "mmengine.", "mmdet.")):
+                if type(hook).__module__.partition(".")[0] not in OPENMMLAB:
                     setattr(hook, point, _unless_refused()(getattr(hook, point)))
+
+
+class _FirstBatches(Overlay):
+    def __len__(self) -> int:
+        return min(len(self._module), _EVALUATED_BATCHES)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Of two samples each, where a classifier's config may ask for hundreds."""
+        if hasattr(self.batch_sampler, "batch_size"):
+            self.batch_sampler.batch_size = min(2, self.batch_sampler.batch_size)
+        return itertools.islice(self._module, _EVALUATED_BATCHES)
 
 
 @contextlib.contextmanager
@@ -157,14 +189,13 @@ def _unless_refused() -> Any:
             raise
 
 
-def _change_line_2(wrap: Callable[..., None], watcher: _Watcher) -> None:
-    import mmdet.apis  # noqa: F401
+def _change_line_2(wrap: Callable[..., None], watcher: _Watcher, name: str) -> None:
     from mmcv import runner
-    from mmdet import datasets, models, utils
 
-    wrap(utils, "collect_env", lambda *_: {})
-    wrap(models, "build_detector", watcher.build_model)
-    wrap(datasets, "build_dataloader", watcher.build_loader)
+    package = sys.modules[name]
+    wrap(package.utils, "collect_env", lambda *_: {})
+    wrap(package.models, "build_segmentor" if name == "mmseg" else "build_detector", watcher.build_model)
+    wrap(package.apis.train, "build_dataloader", watcher.build_loader)
     wrap(runner.BaseRunner, "register_hook", watcher.register_hook)
     wrap(runner, "save_checkpoint", lambda *_, **__: None)
     wrap(
@@ -179,7 +210,12 @@ def _change_line_2(wrap: Callable[..., None], watcher: _Watcher) -> None:
 def _change_line_3(wrap: Callable[..., None], watcher: _Watcher) -> None:
     from mmengine import runner
     from mmengine.evaluator import BaseMetric
+    from mmengine.visualization import Visualizer
 
+    pending = [Visualizer]
+    for kind in pending:  # the run's own writes to its work_dir
+        kind._instance_dict.clear()
+        pending += kind.__subclasses__()
     wrap(runner.Runner, "_log_env", lambda *_: None)
     wrap(runner.Runner, "build_model", watcher.build_model)
     wrap(runner.Runner, "build_val_loop", watcher.build_loop)

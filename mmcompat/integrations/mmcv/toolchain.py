@@ -7,21 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mmcompat.patching import Original, Overlay, replaces, wraps
+from mmcompat.patching import Original, wraps
 from mmcompat.versions import MMCV_1, MMCV_2
 
 _PLAIN_NUMBERS = "numpy 2 prints `np.float32(0.5)`, which makes the dumped config unreadable."
-
-
-@replaces(
-    "numpy-aliases",
-    "mmcv.ops.pixel_group:np",
-    ["numpy>=1.24"],
-    "These modules use `np.int`, `np.float` or `np.long`, which numpy removed.",
-    local=True,
-)
-def restore_aliases(numpy: Any) -> Overlay:
-    return Overlay(numpy, int=int, float=float, long=int)
 
 
 @wraps("numpy-in-configs", "mmcv.utils.config:Config.pretty_text", [*MMCV_1, "numpy>=2"], _PLAIN_NUMBERS)

@@ -11,13 +11,14 @@ from mmcompat.data.json_file import without_garbage_collection
 from mmcompat.patching import Original, replaces, wraps
 from mmcompat.structure import is_a
 from mmcompat.training.run import current_run
-from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
+from mmcompat.versions import MMCV_1, MMCV_2
 
 _INDEX = "mmdet.datasets.api_wrappers.coco_api:COCO"
+_WITH_INDEX = ["mmdet>=2.12"]
 _READ = "Datasets and metrics read COCO files through mmcompat's reader."
 
 
-@wraps("coco-read", f"{_INDEX}.__init__", ANY_VERSION, _READ)
+@wraps("coco-read", f"{_INDEX}.__init__", _WITH_INDEX, _READ)
 def read_repaired(original: Original, index: Any, annotation_file: Any = None) -> None:
     build = current_build.get()
     view = build and build.view
@@ -58,7 +59,7 @@ def use_classes(index: Any, classes: Sequence[str]) -> None:
         _index(index)
 
 
-@wraps("labels-by-name", f"{_INDEX}.getCatIds", ANY_VERSION, "Label i is the config's i-th class, not the file's.")
+@wraps("labels-by-name", f"{_INDEX}.getCatIds", _WITH_INDEX, "Label i is the config's i-th class, not the file's.")
 def category_ids_by_name(original: Original, index: Any, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> Any:
     if hasattr(index, "mmcompat_table") and isinstance(catNms, (list, tuple)) and catNms and not (supNms or catIds):
         use_classes(index, catNms)
@@ -67,7 +68,7 @@ def category_ids_by_name(original: Original, index: Any, catNms: Any = (), supNm
     return original(index, catNms, supNms, catIds)
 
 
-@wraps("string-ids", f"{_INDEX}.loadCats", ANY_VERSION, "A category id that is a string is not read as its letters.")
+@wraps("string-ids", f"{_INDEX}.loadCats", _WITH_INDEX, "A category id that is a string is not read as its letters.")
 def load_categories(original: Original, index: Any, ids: Any = ()) -> Any:
     return original(index, [ids] if isinstance(ids, str) else ids)
 

@@ -7,10 +7,10 @@ from typing import Any
 from torch import nn
 
 from mmcompat import settings
-from mmcompat.integrations.engine.engines import installed_engine
+from mmcompat.integrations.library.cuda import default_to_cpu
 from mmcompat.integrations.mmcv.models import tune
 from mmcompat.ops.selection import threshold_of_best
-from mmcompat.patching import Original, arguments, replaces, wraps
+from mmcompat.patching import Original, replaces, wraps
 from mmcompat.tuning import regions
 from mmcompat.tuning.machine import keep_freed_memory
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
@@ -20,17 +20,12 @@ _TUNED = "A model that a script builds for the CPU is tuned."
 _BEST = "In a tuned model, only the scores that can be among the best are sorted."
 
 
-@wraps(
+wraps(
     "inference-device",
     f"{_INFERENCE}:init_detector",
     ANY_VERSION,
     "The default device is the CPU where there is no GPU.",
-)
-def init_on_any_device(original: Original, *args: Any, **kwargs: Any) -> Any:
-    call = arguments(original, *args, **kwargs)
-    if call.arguments["device"] == "cuda:0" and installed_engine().on_cpu():
-        call.arguments["device"] = "cpu"
-    return original(*call.args, **call.kwargs)
+)(default_to_cpu)
 
 
 @replaces(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mmcompat.data.loading.collate import files_in
-from mmcompat.integrations.mmdet.samples import picture_in
+from mmcompat.integrations.library.samples import picture_in
 from mmcompat.integrations.mmdet.views import view_of
 from mmcompat.interfaces import Instance, Trial
 from mmcompat.recipes.editing import dicts_in
@@ -62,14 +62,15 @@ class Oracle:
                 bias.data[0] = bias.data.max().clamp(min=0) + 1
 
     def _answer(self, sample: Any, instances: Sequence[Instance]) -> Any:
-        kept = [each for each in instances if not each.is_ignored and len(each.box) == 4]
+        numbers = _by_class(self._real)[0].shape[1] - 1 if isinstance(sample, dict) else 4  # five when rotated
+        kept = [each for each in instances if not each.is_ignored and len(each.box) == numbers]
         self._trial.objects += len(kept)
         self._trial.is_score_exact &= len(kept) <= self._most  # which is a finding of its own
         kept, size = kept[: self._most], (sample if isinstance(sample, dict) else sample.metainfo)["ori_shape"][:2]
-        boxes = np.array([each.box for each in kept], np.float32).reshape(-1, 4)
+        boxes = np.array([each.box for each in kept], np.float32).reshape(-1, numbers)
         labels = np.array([each.label for each in kept], np.int64)
         if isinstance(sample, dict):
-            by_class = self._real[0] if isinstance(self._real, tuple) else self._real
+            by_class = _by_class(self._real)
             scored = [np.c_[boxes, np.ones(len(boxes), np.float32)][labels == label] for label in range(len(by_class))]
             if not isinstance(self._real, tuple):
                 return scored
@@ -98,8 +99,14 @@ def _is_instances(output: Any) -> bool:
     if hasattr(output, "pred_instances"):
         boxes, predicted = output.pred_instances.get("bboxes"), [k for k in output.all_keys() if k.startswith("pred")]
         return getattr(boxes, "shape", ())[1:] == (4,) and predicted == ["pred_instances"]
-    by_class = output[0] if isinstance(output, tuple) else output
-    return isinstance(by_class, list) and all(getattr(boxes, "shape", ())[1:] == (5,) for boxes in by_class)
+    shapes = (
+        [getattr(boxes, "shape", ())[1:] for boxes in _by_class(output)] if isinstance(_by_class(output), list) else []
+    )
+    return set(shapes) in ({(5,)}, {(6,)})
+
+
+def _by_class(output: Any) -> Any:
+    return output[0] if isinstance(output, tuple) else output
 
 
 def _mask(instance: Instance, size: Sequence[int]) -> np.ndarray:

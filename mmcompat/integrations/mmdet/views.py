@@ -9,16 +9,13 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from mmcompat.data.building import MAP_KEY
+from mmcompat.integrations.library.views import MmengineView, joined
 from mmcompat.interfaces import DatasetView, Instance, Layout, Sample
 from mmcompat.versions import satisfied
 
 
 def view_of(dataset: Any) -> DatasetView:
     return (Line2View if satisfied("mmcv<2") else Line3View)(dataset)
-
-
-def joined(folder: str | None, name: str | None) -> str | None:
-    return None if folder is None or name is None else os.path.join(folder, name)
 
 
 def _numbers_by_id(dataset: Any) -> bool:
@@ -43,7 +40,7 @@ class Line2View:
             map_folder=dataset.seg_prefix,
             map_suffix=getattr(dataset, "seg_suffix", ".png"),
             training=not dataset.test_mode,
-            on_disk=dataset.file_client.name == "HardDiskBackend",
+            on_disk=not hasattr(dataset, "file_client") or dataset.file_client.name == "HardDiskBackend",
             min_size=0 if dataset.test_mode else 32,
             numbers_by_id=_numbers_by_id(dataset),
         )
@@ -86,15 +83,8 @@ class Line2View:
                 setattr(self.dataset, name, getattr(self.dataset, name)[:count])
 
 
-class Line3View:
+class Line3View(MmengineView):
     is_scored_apart = True
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def classes(self) -> Sequence[str]:
-        found = self.dataset._metainfo.get("classes")
-        return found if isinstance(found, (list, tuple)) else ()
 
     def layout(self) -> Layout:
         dataset, prefix = self.dataset, self.dataset.data_prefix
@@ -113,9 +103,6 @@ class Line3View:
             loads_crowd_masks=True,
         )
 
-    def _infos(self) -> Iterator[tuple[int, Any]]:
-        return enumerate(map(self.dataset.get_data_info, range(len(self.dataset))))
-
     def samples(self) -> list[Sample]:
         return [
             Sample(i.get("img_id", index), i["img_path"], i.get("seg_map_path"), i.get("width", 0), i.get("height", 0))
@@ -131,20 +118,3 @@ class Line3View:
                     for r in rows
                 ]
                 yield frame.get("img_id", index), found
-
-    def reads_from_disk(self, image_loader: Any) -> bool:
-        options = getattr(image_loader, "backend_args", None) or getattr(image_loader, "file_client_args", None) or {}
-        return options.get("backend", "local") in ("local", "disk")
-
-    def name_of(self, index: int) -> str:
-        return str(self.dataset.get_data_info(index).get("img_path", f"index {index}"))
-
-    def load(self, index: int) -> object | None:
-        return self.dataset.prepare_data(index)
-
-    def replacements(self, index: int) -> Sequence[int]:
-        return range(len(self.dataset))
-
-    def keep_first(self, count: int) -> None:
-        if count < len(self.dataset):
-            self.dataset.get_subset_(count)

@@ -7,6 +7,7 @@ from typing import Any, Sequence
 
 from mmcompat.interfaces import Config, ConfigDict, Data, Duration, RateChange, Schedule
 from mmcompat.recipes import editing
+from mmcompat.versions import satisfied
 
 _TOP_LEVEL = """model train_cfg test_cfg data evaluation optimizer optimizer_config lr_config momentum_config runner
 total_epochs workflow checkpoint_config log_config custom_hooks fp16 auto_scale_lr load_from resume_from auto_resume
@@ -121,7 +122,7 @@ def known_keys() -> Sequence[str]:
 
 
 def resume_flags() -> list[str]:
-    return ["--auto-resume"]
+    return ["--cfg-options", "auto_resume=True"] if satisfied("mmdet<2.21") else ["--auto-resume"]
 
 
 def write_only_to_work_dir(config: ConfigDict) -> None:

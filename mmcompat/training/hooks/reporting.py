@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 PAGE = "report.html"
-_HEADLINE = re.compile(r"(mAP|mAP_50|AP50|PQ|mIoU)$")
+_HEADLINE = re.compile(r"(mAP|mAP_50|AP50|PQ|mIoU|top1|/AP|PCK|hmean|word_acc)$")
 _STEPS_IN_THE_LOSS = 20
 
 
@@ -97,10 +97,11 @@ class Reporting(Hook):
             to_use(locations, library.dialect.keeps_best(config)),
             (time.monotonic() - self._started) / 60,
         )
+        command = "predict {} IMAGES --out predicted" if library.name == "mmdet" else "test {}"
         say(
             f"trained in {minutes:.1f} min. {history.best()}\n  Checkpoint: {checkpoint}\n"
             f"  Curves and pictures: {Path(work_dir, PAGE)}\n"
-            f"  Next: mmcompat predict {shlex.join([str(config.filename), work_dir])} IMAGES --out predicted"
+            f"  Next: mmcompat {command.format(shlex.join([str(config.filename), work_dir]))}"
         )
 
 

@@ -1,17 +1,19 @@
-"""The splits that a config of this line uses."""
+"""The splits that a config of mmcv 1.x uses."""
 
 from __future__ import annotations
 
 import copy
 import functools
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from mmcompat.data.loading.collate import collate
 from mmcompat.interfaces import Config, SplitPlan
 from mmcompat.recipes.editing import leaf_datasets
 
 
-def of_config(config: Config, metrics: Sequence[str] | None = None) -> list[SplitPlan]:
+def of_config(
+    config: Config, build_dataset: Callable[[Any], Any], metrics: Sequence[str] | None = None
+) -> list[SplitPlan]:
     """`metrics` stands in for the config's, as `tools/test.py --eval` does."""
     data = config.get("data") or {}
     asked = list(metrics or ())
@@ -27,7 +29,10 @@ def of_config(config: Config, metrics: Sequence[str] | None = None) -> list[Spli
                 for leaf in leaf_datasets(dataset):
                     leaf["test_mode"] = True
                     size = leaf.pop("samples_per_gpu", size)
-            build, join = functools.partial(_build, dataset), functools.partial(collate, samples_per_gpu=size)
+            build, join = (
+                functools.partial(_build, build_dataset, dataset),
+                functools.partial(collate, samples_per_gpu=size),
+            )
             plans.append(
                 SplitPlan(
                     name,
@@ -43,7 +48,5 @@ def of_config(config: Config, metrics: Sequence[str] | None = None) -> list[Spli
     return plans
 
 
-def _build(dataset: Any) -> Any:
-    from mmdet.datasets import build_dataset
-
+def _build(build_dataset: Callable[[Any], Any], dataset: Any) -> Any:
     return build_dataset(copy.deepcopy(dataset))

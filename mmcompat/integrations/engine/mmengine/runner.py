@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -32,8 +32,10 @@ _LOADERS = "Shares out the cores, switches mmcompat on in spawned workers, and l
 _LOSSES = "A loss that is not finite stops the job before the step, and a batch without instances does not break DDP."
 
 
-def declare_runs(library_for: Callable[[Config], Library | None]) -> None:
-    """An engine knows no library, so it is told how to find a config's."""
+def declare_runs(
+    library_for: Callable[[Config], Library | None], around: Callable[[nn.Module], ContextManager[object]]
+) -> None:
+    """An engine knows no library, so it is told how to find a config's, and what a model runs within."""
 
     @wraps("same-job", f"{_RUNNER}.setup_env", MMCV_2, "Ranks that differ in their job stop at the start.")
     def compare_ranks(original: Original, runner: Any, env_cfg: Any) -> None:
@@ -62,7 +64,8 @@ def declare_runs(library_for: Callable[[Config], Library | None]) -> None:
             built = getattr(getattr(runner, f"_{original.__name__}_loop"), "dataloader", None)
             if built is not None:  # by a script that touched the loop before the run
                 run.adopt_loader(built)
-            return original(runner)
+            with around(runner.model):
+                return original(runner)
 
 
 @wraps("model-build", f"{_RUNNER}.build_model", MMCV_2, BUILT)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from torch import nn
-
 from mmcompat.distributed import group
-from mmcompat.distributed.gradients import with_every_ranks_terms
 from mmcompat.integrations.engine.device import chosen_device
 from mmcompat.integrations.engine.distributed import gather
 from mmcompat.integrations.engine.engines import MmcvRunner
 from mmcompat.integrations.engine.mmengine.runner import build_loader, compose_watched
-from mmcompat.integrations.mmcv.models import build_checked
+from mmcompat.integrations.library.cuda import default_to_cpu
+from mmcompat.integrations.library.line2 import build_model, build_on_cpu, parse_guarded
 from mmcompat.integrations.mmcv.transforms import load_as_labelled, pad_with_ignore_index
-from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
+from mmcompat.patching import Original, Overlay, replaces, wraps
 from mmcompat.structure import unwrapped
-from mmcompat.training.losses import Losses, guarded
-from mmcompat.training.run import current_run
 from mmcompat.versions import MMCV_1
 
 _PIPELINES = "mmdet.datasets.pipelines"
@@ -33,20 +28,10 @@ wraps("exif", f"{_PIPELINES}.loading:LoadImageFromFile.__call__", MMCV_1)(load_a
 wraps("map-padding", f"{_PIPELINES}.transforms:Pad._pad_seg", MMCV_1)(pad_with_ignore_index)
 
 
-@wraps("model-build", "mmdet.models.builder:build_detector", MMCV_1)
-def build_model(original: Original, *args: Any, **kwargs: Any) -> nn.Module:
-    return build_checked(functools.partial(original, *args, **kwargs), on_cpu())
-
-
-@wraps("losses", "mmdet.models.detectors.base:BaseDetector._parse_losses", MMCV_1)
-def parse_guarded(original: Original, model: nn.Module, losses: Losses) -> Any:
-    run = current_run()
-    if run is None or run.stepping is None:
-        return original(model, losses)
-    return guarded(run, model, losses, lambda terms: original(model, with_every_ranks_terms(terms)))
-
-
-@wraps(
+wraps("model-build", "mmdet.models.builder:build_detector", MMCV_1)(build_model)
+wraps("losses", "mmdet.models.detectors.base:BaseDetector._parse_losses", MMCV_1)(parse_guarded)
+wraps("ddp-build", "mmdet.utils.util_distribution:build_ddp", MMCV_1, "Accepts the device 'cpu'.")(build_on_cpu)
+wraps(
     "cuda-defaults",
     [
         "mmdet.apis.train:init_random_seed",
@@ -57,12 +42,7 @@ def parse_guarded(original: Original, model: nn.Module, losses: Losses) -> Any:
     ],
     MMCV_1,
     "`device='cuda'` means the CPU where there is no GPU.",
-)
-def default_to_cpu(original: Original, *args: Any, **kwargs: Any) -> Any:
-    call = arguments(original, *args, **kwargs)
-    if call.arguments["device"] == "cuda" and on_cpu():
-        call.arguments["device"] = "cpu"
-    return original(*call.args, **call.kwargs)
+)(default_to_cpu)
 
 
 @wraps(
@@ -79,22 +59,13 @@ def share_seed(original: Original, sampler: Any, *args: Any, **kwargs: Any) -> N
 
 @replaces(
     "no-pauses",
-    ["mmcv.runner.epoch_based_runner:time", "mmdet.apis.test:time"],
+    ["mmcv.runner.epoch_based_runner:time", "mmcv.runner.iter_based_runner:time", "mmdet.apis.test:time"],
     MMCV_1,
     "On the CPU, drops the two seconds of sleep before every epoch and evaluation. Ranks meet at a barrier.",
     local=True,
 )
 def without_pauses(time: Any) -> Overlay:
     return Overlay(time, sleep=lambda seconds: None if on_cpu() else time.sleep(seconds))
-
-
-@wraps("ddp-build", "mmdet.utils.util_distribution:build_ddp", MMCV_1, "Accepts the device 'cpu'.")
-def build_on_cpu(original: Original, model: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> Any:
-    from mmcv.parallel import MMDistributedDataParallel
-
-    if device == "cpu":
-        return MMDistributedDataParallel(model, *args, **kwargs)
-    return original(model, device, *args, **kwargs)
 
 
 @wraps(

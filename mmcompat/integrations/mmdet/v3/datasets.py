@@ -18,8 +18,9 @@ from mmcompat.data.faults import fault_entries, hide_faults_from_parser
 from mmcompat.data.table import Unreadable
 from mmcompat.errors import UserError
 from mmcompat.findings import Entry, Severity
+from mmcompat.integrations.library.views import joined
 from mmcompat.integrations.mmdet.coco import use_classes
-from mmcompat.integrations.mmdet.views import Line3View, joined
+from mmcompat.integrations.mmdet.views import Line3View
 from mmcompat.patching import Original, wraps
 from mmcompat.scopes import holding
 from mmcompat.structure import steps

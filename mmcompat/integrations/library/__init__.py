@@ -1,0 +1,3 @@
+"""What the libraries have in common. Nothing here imports one."""
+
+from mmcompat.integrations.library import toolchain  # noqa: F401
