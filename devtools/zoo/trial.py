@@ -128,7 +128,7 @@ def _training_fault(library: Library, config: Path, folder: Path, evaluates: boo
     )
     if not (has_stepped_twice and has_evaluated):
         return "fails: it ended without two steps and an evaluation"
-    if warnings := re.findall(r"^warning (\[(?!schedule)\S+\].*\n.*)", outcome.output, re.MULTILINE):
+    if warnings := re.findall(r"^warning (\[(?!schedule)\S+\].*\n(?! +optimizer:).*)", outcome.output, re.MULTILINE):
         print(f"{folder.name}: {warnings}")  # the data is clean
     loss = max(map(float, re.findall(r" loss: (-?[\d.]+)", outcome.output)))
     return None if loss < LARGEST_LOSS else f"fails: its loss reaches {loss:.0e}"
