@@ -86,6 +86,7 @@ def main() -> None:
     library = sisters.LIBRARIES.get(args.library) or LIBRARY
     if args.library:
         sys.path.append(str(ASIDE / "sisters"))
+        os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), sys.path[-1]])  # for the ranks' server
         forked.PRELOADED += [f"{library.name}.{part}" for part in ("models", "datasets", "apis")]
         kind += f"-{library.name}"
     folder = _RESULTS / (Path(sys.prefix).name + kind)

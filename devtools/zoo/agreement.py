@@ -98,7 +98,7 @@ def losses_of(model: Any, batch: Any) -> tuple[torch.Tensor, dict[str, Any]]:
 
 def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results:
     for name, tensor in model.state_dict().items():
-        tensor.copy_(state[name])
+        tensor.copy_(state.get(name, tensor))  # e2cnn has more in evaluation
     model.eval()
     with torch.no_grad(), _recording(model) as outputs:
         if LINE == 2:

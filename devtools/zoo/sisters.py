@@ -36,7 +36,11 @@ def configs(library: Library) -> list[str]:
     root, chosen = library.shipped("configs"), []
     for family in sorted(root.glob(_DEPTHS.get(library.name, "*"))):
         names = [str(path.relative_to(root)) for path in family.rglob("*.py")]
-        names = [name for name in names if not re.search("_base_|deploy|razor/|benchmarks/|custom_dataset", name)]
+        names = [
+            name
+            for name in names
+            if not re.search("_base_|deploy|razor/|distillation/|benchmarks/|custom_dataset", name)
+        ]
         if names:
             chosen.append(min(names, key=_preference))
     return chosen
@@ -48,7 +52,8 @@ def family_of(library: str, name: str) -> str:
 
 def _preference(name: str) -> tuple[Any, ...]:
     file = name.rpartition("/")[2]
-    return not _USUAL.search(file), [not re.search(pattern, file) for pattern in _SMALL], len(name), name
+    is_odd = not _USUAL.search(file) or "_ms." in file or (file.startswith("r3det") and name.startswith("rotated"))
+    return is_odd, [not re.search(pattern, file) for pattern in _SMALL], len(name), name
 
 
 def point_at(library: str, config: Any, data: Data) -> None:

@@ -41,7 +41,9 @@ def run(
             return f"needs {', '.join(missing)}"
         try:
             # These would train BatchNorm on maps of one pixel, where rounding decides the gradient.
-            is_large = is_large or bool(re.search("Hourglass|RetinaSepBNHead", repr(draft.settings["model"])))
+            is_large = is_large or bool(
+                re.search("Hourglass|RetinaSepBNHead|SASAssigner", repr(draft.settings["model"]))
+            )
             side = shrinking.LARGE_SIDE if is_large else shrinking.SIDE
             shrinking.shrink(draft.settings, data, side, library.name)
         except shrinking.NoData as error:

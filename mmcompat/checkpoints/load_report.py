@@ -125,7 +125,7 @@ def _refuse_original_detectors(given: Mapping[str, Any], source: str) -> None:
     if any(key.startswith(("rfp_modules.", "rfp_aspp.")) for key in given) and any("backbone." in key for key in given):
         raise UserError(
             f"{source} is from the original DetectoRS repository, which is built on mmdet 1.x. Only half of it would "
-            "load, and its class layers and box geometry differ. Use a checkpoint from mmdet's own configs/detectors."
+            "load, and its class layers and box geometry differ. Convert it with `mmcompat migrate --weights`."
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from mmcompat.integrations.library import samples
+from mmcompat.integrations.library.cuda import default_to_cpu
 from mmcompat.integrations.library.line2 import build_model
 from mmcompat.integrations.library.start import declare_runs
 from mmcompat.integrations.mmdet.libraries import DetectingLibrary
@@ -51,6 +52,10 @@ def _upright_hulls(boxes: np.ndarray) -> np.ndarray:
 LIBRARY = Mmrotate()
 declare_runs(LIBRARY, "train_detector", "setup_env")
 wraps("model-build", "mmrotate.models.builder:build_detector", MMCV_1)(build_model)
+# Its heads pass their device as the dtype.
+wraps("cuda-defaults", "mmrotate.core.anchor.anchor_generator:RotatedAnchorGenerator.single_level_grid_priors", MMCV_1)(
+    default_to_cpu
+)
 
 
 @replaces(

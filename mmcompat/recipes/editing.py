@@ -92,7 +92,7 @@ def scale_images(pipelines: Any, factor: float, smallest: int = 96) -> None:
         if isinstance(step[key], list) and isinstance(step[key][0], tuple):
             step[key] = step[key] if len(step[key]) <= 2 else list(dict.fromkeys(step[key]))
     for step in dicts_in(pipelines):
-        if step.get("border") and step.get("type") == "RandomAffine":  # it crops a mosaic back to one image's size
+        if step.get("border") and str(step.get("type")).endswith("RandomAffine"):  # it crops a mosaic to one image
             step["border"] = tuple(
                 -scaled(-2 * side) // 2 if side < 0 else round(side * factor) for side in step["border"]
             )

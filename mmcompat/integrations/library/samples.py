@@ -19,7 +19,11 @@ def picture_in(sample: Any, upright: Callable[[np.ndarray], np.ndarray] | None =
     if not isinstance(image, np.ndarray):  # a tensor, perhaps of a batch
         image = image.reshape(-1, *image.shape[-3:])[0].permute(1, 2, 0).numpy() if image.ndim > 2 else image.numpy()
     packed, meta = _first(sample.get("data_samples"))[0], _first(sample.get("img_metas"))[0] or sample
-    if packed is None:
+    masks: Any
+    if isinstance(packed, dict):  # mmyolo's batch, with a row for each box: its image, its label and its corners
+        rows = packed["bboxes_labels"][packed["bboxes_labels"][:, 0] == 0]
+        boxes, labels, masks, labels_map = rows[:, 2:], rows[:, 1].long(), None, None
+    elif packed is None:
         found = [_first(sample.get(key))[0] for key in ("gt_bboxes", "gt_labels", "gt_masks", "gt_semantic_seg")]
         boxes, labels, masks, labels_map = found
         labels_map = sample.get("gt_seg_map", labels_map)

@@ -20,6 +20,7 @@ def is_version_1(config: Mapping[str, Any]) -> bool:
 
 @dataclasses.dataclass
 class Notes:
+    has_weights: bool = False  # of 1.x, which the new config is to load
     differences: list[str] = dataclasses.field(default_factory=list)
     # Settings that the installed mmdet has nothing for, each with its value.
     left_out: list[str] = dataclasses.field(default_factory=list)

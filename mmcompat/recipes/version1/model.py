@@ -7,6 +7,7 @@ from typing import Any
 from mmcompat.errors import UserError
 from mmcompat.recipes.editing import dicts_in, plain
 from mmcompat.recipes.version1 import Notes, rename
+from mmcompat.recipes.version1.weights import keep_geometry
 
 _ROI_HEADS = {
     "FasterRCNN": "StandardRoIHead",
@@ -20,6 +21,14 @@ _ROI_HEAD_KEYS = (
     *("bbox_roi_extractor", "bbox_head", "mask_roi_extractor", "mask_head", "semantic_roi_extractor", "semantic_head"),
 )
 _SOLO_HEADS = {"SOLOv2Head": "SOLOV2Head", "SOLOv2LightHead": "SOLOV2Head"}
+_GEOMETRY_CHANGED = (
+    "Box geometry is today's: a box's width is x2 - x1 without the extra pixel, anchors are centred on the grid's "
+    "corners, and RoIAlign is aligned. Scores move by a few tenths of a point."
+)
+_GEOMETRY_KEPT = (
+    "Anchors and RoIAlign keep 1.x's geometry, and a box ends one pixel later, as COCO's do. A RoI narrower than one "
+    "cell of its map is widened to that, and masks are pasted without rounding their boxes."
+)
 
 
 def translate_model(config: dict[str, Any], notes: Notes) -> dict[str, Any]:
@@ -27,6 +36,7 @@ def translate_model(config: dict[str, Any], notes: Notes) -> dict[str, Any]:
     model: dict[str, Any] = config.pop("model")
     model.update({key: config.pop(key, None) or None for key in ("train_cfg", "test_cfg")})
     pretrained = model.pop("pretrained", None)
+    pretrained = None if notes.has_weights else pretrained
     if model["type"] in _ROI_HEADS:
         _two_stage(model, notes, pretrained)
     elif model["type"] in ("SOLO", "SOLOv2"):
@@ -35,6 +45,8 @@ def translate_model(config: dict[str, Any], notes: Notes) -> dict[str, Any]:
         raise UserError(
             f"Cannot migrate a {model['type']}. The models that can be are {', '.join(_ROI_HEADS)}, SOLO and SOLOv2."
         )
+    if notes.has_weights:
+        keep_geometry(model)
     if pretrained:
         model["backbone"]["init_cfg"] = dict(type="Pretrained", checkpoint=pretrained)
     for node in dicts_in(model):
@@ -52,7 +64,8 @@ def translate_model(config: dict[str, Any], notes: Notes) -> dict[str, Any]:
 def _without_background(head: dict[str, Any], notes: Notes) -> None:
     head["num_classes"] = head.get("num_classes", 81) - 1
     notes.differs("num_classes no longer counts the background, which is now the last label and not the first.")
-    notes.differs("Checkpoints of the original repository do not load into this model.")
+    if not notes.has_weights:
+        notes.differs("Checkpoints of the original repository do not load into this model. --weights converts one.")
 
 
 def _listed(node: Any) -> list[Any]:
@@ -76,10 +89,7 @@ def _two_stage(model: dict[str, Any], notes: Notes, pretrained: str | None) -> N
         **({"base_sizes": rpn.pop("anchor_base_sizes")} if "anchor_base_sizes" in rpn else {}),
     )
     _coder(rpn, [1.0] * 4)
-    notes.differs(
-        "Box geometry is today's: a box's width is x2 - x1 without the extra pixel, anchors are centred on the grid's "
-        "corners, and RoIAlign is aligned. Scores move by a few tenths of a point."
-    )
+    notes.differs(_GEOMETRY_KEPT if notes.has_weights else _GEOMETRY_CHANGED)
     for head in _listed(roi_head.get("bbox_head")):
         _coder(head, [0.1, 0.1, 0.2, 0.2])
         _without_background(head, notes)
