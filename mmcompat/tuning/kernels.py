@@ -14,12 +14,17 @@ from mmcompat.tuning.onednn import POINTWISE, Geometry
 from mmcompat.tuning.tiles import tiles_in
 
 _FULLEST_TILES = 0.6
+_NARROWEST_STRIDED = 32  # below a vector's channels, oneDNN's strided 1x1 writes past its buffer in backward
 _FEWEST_CHANNELS_IN_PAIRS = 128
 _FEWEST_PIXELS_IN_PAIRS = 1024
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     """The result is channels-last."""
+    if weight.shape[2:] == (1, 1) and geometry.stride != (1, 1) and weight.shape[1] < _NARROWEST_STRIDED:
+        (down, across), (above, beside) = geometry.stride, geometry.padding
+        input = F.pad(input, (beside, beside, above, above))[:, :, ::down, ::across]
+        geometry = Geometry(groups=geometry.groups)
     input = input.contiguous(memory_format=torch.channels_last)
     if input.dtype == torch.float32:
         if geometry == Geometry() and weight.shape[2:] == (1, 1) and suits_pointwise(input, weight):

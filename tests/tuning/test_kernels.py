@@ -11,6 +11,7 @@ from mmcompat.tuning.onednn import Geometry
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.winograd import Winograd
 from tests.ops.oracle import assert_same_with_gradients
+from tests.support import fresh
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -60,3 +61,16 @@ def test_pointwise_convolution(channels, outputs, stride):
         *(torch.randn(2, channels, 40, 39), layer.weight.detach(), layer.bias.detach()),
         tolerance=1e-3,
     )
+
+
+def test_a_narrow_strided_1x1_does_not_corrupt_the_heap():
+    fresh("""
+        import torch
+        from mmcompat.tuning import kernels, onednn
+        torch.set_num_threads(1)
+        for channels, padding in [(3, 0), (8, 0), (12, 0), (4, 1)] * 4:
+            sources = [torch.randn(shape, requires_grad=True) for shape in ((2, channels, 64, 63), (16, channels, 1, 1))]
+            ours = kernels.convolve(*sources, None, onednn.Geometry((2, 2), (padding, padding)))
+            both = ours, torch.conv2d(*sources, None, 2, padding)
+            torch.testing.assert_close(*(torch.autograd.grad(each.square().mean(), sources) for each in both))
+    """)
