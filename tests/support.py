@@ -21,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 only_line_2 = pytest.mark.skipif(LINE != 2, reason="about mmdet 2.x")
 only_line_3 = pytest.mark.skipif(LINE != 3, reason="about mmdet 3.x")
 only_compiled = pytest.mark.skipif(not mmcv_is_compiled(), reason="needs compiled mmcv")
+without_compiled = pytest.mark.skipif(mmcv_is_compiled(), reason="runs in the stacks without compiled ops")
 # For what does not depend on the stack, and is slow.
 once = pytest.mark.skipif(LINE != 2 or mmcv_is_compiled(), reason="runs in the mmdet2 stack")
 

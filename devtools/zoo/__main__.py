@@ -84,9 +84,9 @@ def main() -> None:
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
     kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
     library = sisters.LIBRARIES.get(args.library) or LIBRARY
+    sys.path += [str(ASIDE / name) for name in ("sisters", "zoo")]
+    os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), *sys.path[-2:]])  # for the ranks' server
     if args.library:
-        sys.path.append(str(ASIDE / "sisters"))
-        os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), sys.path[-1]])  # for the ranks' server
         forked.PRELOADED += [f"{library.name}.{part}" for part in ("models", "datasets", "apis")]
         kind += f"-{library.name}"
     folder = _RESULTS / (Path(sys.prefix).name + kind)
@@ -102,7 +102,9 @@ def main() -> None:
 
     def is_due(name: str) -> bool:
         return (
-            name not in results or args.again == "all" or (args.again == "failed" and results[name].startswith("fails"))
+            name not in results
+            or args.again == "all"
+            or (args.again == "failed" and not results[name].startswith((trial.WORKS, trial.TIES)))
         )
 
     chosen = [

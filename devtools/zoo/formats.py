@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import pickle
+import shutil
 from pathlib import Path
 from typing import Any, Iterator
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from devtools.installed import LINE
 from mmcompat.interfaces import Split
@@ -133,3 +135,48 @@ def words(split: Split, classes: tuple[str, ...]) -> str:
     one_each = [dict(row, instances=row["instances"][:1]) for row in listed]
     _write(split, ".word.json", json.dumps(dict(metainfo={}, data_list=one_each)))
     return _write(split, ".words.json", json.dumps(dict(metainfo={}, data_list=listed)))
+
+
+def lvis(split: Split) -> str:
+    coco = json.loads(Path(split.annotations).read_text())
+    for image in coco["images"]:
+        image.update(coco_url=image["file_name"], neg_category_ids=[], not_exhaustive_category_ids=[])
+    for category, frequency in zip(coco["categories"], "rcf"):
+        category.update(frequency=frequency, image_count=len(coco["images"]))
+    return _write(split, ".lvis.json", json.dumps(coco))
+
+
+def panoptic(split: Split) -> tuple[str, str]:
+    """The file and the maps' folder. What no object covers is the one stuff class."""
+    coco, folder = json.loads(Path(split.annotations).read_text()), Path(split.annotations).with_suffix(".panoptic")
+    folder.mkdir(exist_ok=True)
+    categories = [*(dict(row, isthing=1) for row in coco["categories"]), dict(id=9, name="ground", isthing=0)]
+    annotations = []
+    for image, rows in _images(split):
+        ids, name = Image.new("RGB", (image["width"], image["height"]), (1, 0, 0)), f"{image['id']}.png"
+        for number, row in enumerate(rows, 2):
+            ImageDraw.Draw(ids).polygon(row["segmentation"][0], fill=(number, 0, 0))
+        ids.save(folder / name)
+        areas, ground = ids.histogram(), dict(category_id=9, bbox=[0, 0, *ids.size])
+        segments = [
+            dict(id=number, category_id=row["category_id"], bbox=row["bbox"], area=areas[number], iscrowd=0)
+            for number, row in enumerate([ground, *rows], 1)
+        ]
+        annotations.append(dict(image_id=image["id"], file_name=name, segments_info=segments))
+    content = dict(coco, categories=categories, annotations=annotations)
+    return _write(split, ".panoptic.json", json.dumps(content)), str(folder)
+
+
+def videos(split: Split) -> str:
+    """Each image stands still for three frames."""
+    coco, images, annotations = json.loads(Path(split.annotations).read_text()), [], []
+    for (image, rows), frame in itertools.product(_images(split), range(3)):
+        name = Path(f"video{image['id']}", "img1", f"{frame + 1:06}.jpg")
+        (split.images / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Path(split.images, image["file_name"]), split.images / name)
+        places = dict(id=3 * image["id"] + frame, video_id=image["id"], frame_id=frame, mot_frame_id=frame + 1)
+        images.append(dict(image, file_name=str(name), **places))
+        for row in rows:
+            ids = dict(id=3 * row["id"] + frame, image_id=places["id"], instance_id=row["id"])
+            annotations.append(dict(row, **ids, visibility=1.0, mot_conf=1.0))
+    return _write(split, ".videos.json", json.dumps(dict(coco, images=images, annotations=annotations)))

@@ -19,6 +19,8 @@ def point_at(config: Any, data: Data, library: str = "mmdet") -> None:
     """Only what a user has to change: the data and the number of classes."""
     if library != "mmdet":
         return sisters.point_at(library, config, data)
+    if not dialect.dataset_of(config, "train"):
+        raise NoData("it has nothing to train")
     model = config["model"]
     datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     dialect.point_at(config, data)
@@ -37,6 +39,7 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
     point_at(config, data, library)
     model, datasets = config["model"], [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     if library == "mmseg":  # its models name the size of their crops
+        side *= 4 if "LRASPP" in repr(model) else 1  # it pools 49 pixels of its smallest map
         editing.scale_images([datasets, model], side / min(editing.sides(datasets[0])), side)
     elif library in ("mmdet", "mmrotate", "mmyolo") and "SSD" not in repr(model):  # its anchors are made for one size
         factor = side / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
@@ -93,5 +96,35 @@ def _in_its_own_format(config: Any, dataset: Any, split: Split, classes: tuple[s
         dataset.update(ann_file=formats.crowdhuman(split), metainfo=dict(classes=("person",)), data_root=split.images)
         config["val_evaluator"]["ann_file"] = dataset["ann_file"]
         editing.set_num_classes(config["model"], 1)
-    elif kind == "YouTubeVISDataset":
-        raise NoData("the script makes no video data")
+    elif kind in ("YouTubeVISDataset", "MOTChallengeDataset"):
+        dataset.update(ann_file=formats.videos(split), data_prefix=dict(img_path=split.images))
+        for metric in editing.dicts_in(config["val_evaluator"]):
+            metric.update({"ann_file": None} if "ann_file" in metric else {})
+    elif kind.startswith("LVIS"):
+        dataset["ann_file"] = formats.lvis(split)
+        _score_on(config, split, dataset["ann_file"])
+    elif kind == "CocoPanopticDataset":
+        _panoptic(config, dataset, split, classes)
+    elif kind in ("ReIDDataset", "ODVGDataset", "DSDLDetDataset"):
+        raise NoData(f"the script makes no data for {kind}")
+
+
+def _score_on(config: Any, split: Split, file: str, **more: str) -> None:
+    for metric in editing.dicts_in([config.get("val_evaluator"), config.get("test_evaluator")]):
+        if metric.get("ann_file") == split.annotations:
+            metric.update(ann_file=file, **{key: value for key, value in more.items() if key in metric})
+
+
+def _panoptic(config: Any, dataset: Any, split: Split, classes: tuple[str, ...]) -> None:
+    file, maps = formats.panoptic(split)
+    names = dict(classes=(*classes, "ground"), thing_classes=classes, stuff_classes=("ground",))
+    if LINE == 2:
+        dataset.update(ann_file=file, seg_prefix=maps, classes=names["classes"])
+    else:
+        dataset.update(ann_file=file, metainfo=names, data_prefix=dict(dataset["data_prefix"], seg=maps))
+        _score_on(config, split, file, seg_prefix=maps)
+    for node in editing.dicts_in(config["model"]):
+        if "num_things_classes" in node:
+            node.update(num_things_classes=len(classes), num_stuff_classes=1)
+            if weights := (node.get("loss_cls") or {}).get("class_weight"):
+                node["loss_cls"]["class_weight"] = weights[: len(classes) + 1] + weights[-1:]

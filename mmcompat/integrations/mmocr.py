@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
 from mmcompat.integrations.library.base import BaseLibrary
-from mmcompat.patching import around_import
+from mmcompat.patching import Overlay, around_import, replaces
 
 
 class Mmocr(BaseLibrary):
@@ -30,3 +30,14 @@ def lend_scalar_types() -> Iterator[None]:
         yield
     finally:
         del vars(np)["sctypes"]
+
+
+@replaces(
+    "fill-colours",
+    [f"mmocr.models.textdet.module_losses.{model}_module_loss:cv2" for model in ("drrg", "textsnake")],
+    ["numpy>=2"],
+    "Targets are drawn in float32 values, which numpy no longer widens and OpenCV refuses.",
+    local=True,
+)
+def fill_with_any_number(cv2: Any) -> Overlay:
+    return Overlay(cv2, fillPoly=lambda image, outlines, color: cv2.fillPoly(image, outlines, float(color)))

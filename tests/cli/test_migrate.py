@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 from devtools.installed import read_config
 from mmcompat import cli
+from mmcompat.checkpoints.loading import load
 from mmcompat.recipes import editing
 from tests import support
 from tests.cli import version1
@@ -54,3 +56,42 @@ def test_a_deformable_resnext_builds(shapes, tmp_path):
     old.write_text(f"{old.read_text()}\nmodel['backbone'].update(type='ResNeXt', groups=4, {deformable})")
     assert cli.main(["migrate", str(old), "-o", str(tmp_path / "new.py")]) == 0
     assert "backbone.layer4.0.conv2.conv_offset.weight" in shapes_of(read_config(tmp_path / "new.py"))
+
+
+def as_in_version_1(state):
+    """Names and rows as the original repositories have them."""
+    names = {
+        "roi_head.": "",
+        "neck.rfp_": "rfp_",
+        "mask_head.mask_feature_head.conv_pred.": "mask_feat_head.conv_pred.0.",
+        "mask_head.mask_feature_head.": "mask_feat_head.",
+        "mask_head.cls_convs.": "bbox_head.cate_convs.",
+        "mask_head.kernel_convs.": "bbox_head.kernel_convs.",
+        "mask_head.conv_cls.": "bbox_head.solo_cate.",
+        "mask_head.conv_kernel.": "bbox_head.solo_kernel.",
+    }
+    for key, tensor in state.items():
+        if ".fc_cls." in key or ("mask_head" in key and ".conv_logits." in key):
+            tensor = torch.cat([tensor[-1:], tensor[:-1] if ".fc_cls." in key else tensor])
+        today = next((name for name in names if key.startswith(name)), "")
+        yield names.get(today, "") + key[len(today) :], tensor
+
+
+@pytest.mark.parametrize("family", [version1.detectors, version1.solov2])
+def test_weights(family, shapes, tmp_path, capsys):
+    config = editing.plain(dict(model=read_config(migrated(family, shapes, tmp_path)).model))
+    editing.set_backbone_weights(config["model"], None)
+    state = support.build_model(config).state_dict()
+    old, command = dict(as_in_version_1(state)), ["migrate", str(tmp_path / "old.py"), "--weights"]
+    torch.save(dict(state_dict=old), tmp_path / "old.pth")
+    assert cli.main([*command, str(tmp_path / "old.pth"), "-o", str(tmp_path / "both.py")]) == 0
+    both = read_config(tmp_path / "both.py")
+    converted = load(both.load_from)["state_dict"]
+    assert converted.keys() == state.keys() and all(converted[key].equal(state[key]) for key in state)
+    if "rpn_head" in both.model:  # 1.x's first anchor on the stride of 4 is [-21, -9, 24, 12], with its far corner
+        rpn = support.build_model(both).rpn_head
+        assert rpn.prior_generator.base_anchors[0][0].tolist() == [-21, -9, 25, 13]
+        assert both.model.roi_head.bbox_roi_extractor.roi_layer.aligned is False
+    torch.save(dict(state_dict=dict(list(old.items())[1:9])), tmp_path / "other.pth")
+    assert cli.main([*command, str(tmp_path / "other.pth"), "-o", str(tmp_path / "none.py")]) == 2
+    assert "not a checkpoint of this config" in capsys.readouterr().err and not list(tmp_path.glob("none.*"))

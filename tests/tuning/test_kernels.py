@@ -69,7 +69,8 @@ def test_a_narrow_strided_1x1_does_not_corrupt_the_heap():
         from mmcompat.tuning import kernels, onednn
         torch.set_num_threads(1)
         for channels, padding in [(3, 0), (8, 0), (12, 0), (4, 1)] * 4:
-            sources = [torch.randn(shape, requires_grad=True) for shape in ((2, channels, 64, 63), (16, channels, 1, 1))]
+            shapes = (2, channels, 128, 128), (16, channels, 1, 1)
+            sources = [torch.randn(shape, requires_grad=True) for shape in shapes]
             ours = kernels.convolve(*sources, None, onednn.Geometry((2, 2), (padding, padding)))
             both = ours, torch.conv2d(*sources, None, 2, padding)
             torch.testing.assert_close(*(torch.autograd.grad(each.square().mean(), sources) for each in both))

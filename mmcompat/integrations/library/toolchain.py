@@ -21,7 +21,7 @@ _OLDEST_ALLOWED = re.compile(r"""(?im)^ *(mmcv|mmdet)_min(?:imum_version)? = ['"
 _REMOVED = dict(int=int, float=float, bool=bool, object=object, str=str, complex=complex, long=int, int0=np.intp)
 _REMOVED.update(float_=np.float64, bool8=np.bool_, Inf=np.inf, NaN=np.nan, in1d=np.isin, product=np.prod)  # type: ignore[call-overload]
 # Research repositories keep their own code in the last two.
-_ALIAS_USERS = (*LIBRARIES, "mmcv", "e2cnn", "imgaug", "xtcocotools", "projects", "mmcv_custom")
+_ALIAS_USERS = (*LIBRARIES, "mmcv", "e2cnn", "imgaug", "xtcocotools", "lvis", "projects", "mmcv_custom")
 
 
 @replaces(
