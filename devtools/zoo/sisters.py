@@ -126,8 +126,10 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
 def _text(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
     file = formats.words(split, classes)
     file = file.replace(".words.", ".word.") if "decoder" in config["model"] else file
-    if config["model"]["type"] == "FCENet":  # with random weights, its NMS of polygons takes many minutes
-        config["model"]["det_head"]["postprocessor"]["score_thr"] = 0.98
+    for threshold in {"FCENet": ["score_thr"], "TextSnake": ["min_center_region_confidence"]}.get(
+        config["model"]["type"], ()
+    ):
+        config["model"]["det_head"]["postprocessor"][threshold] = 0.98  # or random weights keep it busy for an hour
     if "decoder" in config["model"] and name != "train":
         config[f"{name}_evaluator"]["dataset_prefixes"] = ["drawn"]
     dataset = dict(type="OCRDataset", ann_file=file, data_prefix=dict(img_path=split.images), test_mode=name != "train")

@@ -137,5 +137,9 @@ def _training_fault(library: Library, config: Path, folder: Path, evaluates: boo
 
 
 def _cause(outcome: forked.Outcome) -> str:
-    causes = re.findall(r"^(?:mmcompat: error|\w*(?:Error|Exception)): .*|^\w+Error$", outcome.output, re.MULTILINE)
+    causes = re.findall(
+        r"^(?:mmcompat: error|(?:\[rank\d\]: )?[\w.]*(?:[Ee]rror|Exception)): .*|^\w+Error$",
+        outcome.output,
+        re.MULTILINE,
+    )
     return f"fails: {causes[0][:140] if causes else 'no rank said why'}"

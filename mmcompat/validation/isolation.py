@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import psutil
 import torch
@@ -26,6 +26,7 @@ from mmcompat.validation.report import Report
 
 _MOST_SECONDS = 900
 _IDLE_SECONDS = 20.0
+_GAVE_UP = 75  # an exit status
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND
 # Python's audit events, with the places of the paths that they change.
 _CHANGES = {
@@ -86,11 +87,8 @@ class Isolated:
             status = self.end()
         if received and received.endswith(b"\n"):
             return Report.from_json(json.loads(received)).entries
-        cause = (
-            f"it took over {_MOST_SECONDS} s"
-            if time.monotonic() > deadline
-            else f"its process ended with status {status}"
-        )
+        is_late = status == _GAVE_UP or time.monotonic() > deadline
+        cause = "it took too long" if is_late else f"its process ended with status {status}"
         return [Entry("not-checked", self._what, cause)]
 
     def _receive(self, deadline: float, may_idle: bool) -> bytes | None:
@@ -124,6 +122,17 @@ class Isolated:
         os.close(self._results)
         self._folder.cleanup()
         return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+@contextlib.contextmanager
+def at_most(seconds: float) -> Iterator[None]:
+    """In an isolated process, which ends if this takes longer."""
+    timer = threading.Timer(seconds, os._exit, [_GAVE_UP])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def was_refused(error: BaseException | None) -> bool:

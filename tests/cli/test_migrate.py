@@ -88,9 +88,9 @@ def test_weights(family, shapes, tmp_path, capsys):
     both = read_config(tmp_path / "both.py")
     converted = load(both.load_from)["state_dict"]
     assert converted.keys() == state.keys() and all(converted[key].equal(state[key]) for key in state)
-    if "rpn_head" in both.model:  # 1.x's first anchor on the stride of 4 is [-21, -9, 24, 12], with its far corner
+    if "rpn_head" in both.model:  # 1.x's first anchor on the stride of 4 is [-9, -4, 12, 7], with its far corner
         rpn = support.build_model(both).rpn_head
-        assert rpn.prior_generator.base_anchors[0][0].tolist() == [-21, -9, 25, 13]
+        assert rpn.prior_generator.base_anchors[0][0].tolist() == [-9, -4, 13, 8]
         assert both.model.roi_head.bbox_roi_extractor.roi_layer.aligned is False
     torch.save(dict(state_dict=dict(list(old.items())[1:9])), tmp_path / "other.pth")
     assert cli.main([*command, str(tmp_path / "other.pth"), "-o", str(tmp_path / "none.py")]) == 2

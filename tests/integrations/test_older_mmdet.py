@@ -11,7 +11,7 @@ from mmcompat.checkpoints.loading import load
 from mmcompat.integrations.library.cuda import cuda_means_cpu
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
-from tests.support import dialect, fresh, once, passes, python, scores, torchrun
+from tests.support import build_model, dialect, fresh, once, passes, python, scores, stock, torchrun
 
 CLASSES = ("triangle", "circle", "square")  # not in the file's order
 
@@ -21,7 +21,9 @@ def vendored(tmp_path):
     """As in a paper's repository, with no metadata."""
 
     def copy(version):
-        shutil.copytree(ASIDE / f"mmdet-{version}/mmdet", tmp_path / "repository/mmdet")
+        shutil.copytree(
+            ASIDE / f"mmdet-{version}/mmdet", tmp_path / "repository/mmdet", ignore=shutil.ignore_patterns(".mim")
+        )
         return dict(PYTHONPATH=tmp_path / "repository")
 
     return copy
@@ -43,7 +45,7 @@ def test_it_trains_and_tests_on_two_ranks(vendored, shapes, tmp_path):
     config["model"]["bbox_head"].update(num_classes=3, stacked_convs=1)
     config["model"]["test_cfg"].update(score_thr=0)
     config.update(runner=dict(type="EpochBasedRunnerAmp", max_epochs=1), custom_imports=dict(imports=["mmcompat"]))
-    Config(config).dump(tmp_path / "c.py")
+    Config(config).dump(str(tmp_path / "c.py"))
     flags = ["--launcher", "pytorch"]
     trained = passes(torchrun(shipped / "tools/train.py", tmp_path / "c.py", "--work-dir", tmp_path, *flags, env=path))
     assert "data checked" in trained and "lacks" not in trained and "[not-checked]" not in trained
@@ -94,9 +96,10 @@ class TakesAGpuForGranted(torch.nn.Linear):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU")
-def test_a_models_own_cuda_calls():
+def test_a_models_own_cuda_calls(shapes):
     model = TakesAGpuForGranted(2, 1)
     with cuda_means_cpu(model):
         assert model(torch.zeros(2)).equal(torch.nn.Linear.forward(model, torch.full((2,), 2.0)))
-    with cuda_means_cpu(torch.nn.Linear(2, 1)), pytest.raises((AssertionError, RuntimeError)):
-        torch.ones(2).cuda()
+    for name in ("solov2-light", "gfl"):  # whose ops are not to pass through Python for nothing
+        with cuda_means_cpu(build_model(stock(name, shapes).settings)), pytest.raises((AssertionError, RuntimeError)):
+            torch.ones(2).cuda()

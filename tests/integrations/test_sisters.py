@@ -102,17 +102,12 @@ def test_mmseg_scores_any_form_of_its_maps_alike(changed, tmp_path):
         painted.putpalette(np.random.randint(0, 256, 768, np.uint8).tobytes())
         return painted
 
-    saving = (
-        "checkpoint_config = dict(interval=1)"
-        if LINE == 2
-        else "default_hooks = dict(checkpoint=dict(type='CheckpointHook'))"
-    )
     outputs = [
         passes(
             on_two_ranks(
                 "mmseg",
                 "train",
-                changed(form, f"{saving}\nrandomness = dict(seed=0)"),
+                changed(form, "randomness = dict(seed=0)"),
                 "--work-dir",
                 tmp_path / f"run{n}",
                 *["--seed", 0] * (LINE == 2),
@@ -163,9 +158,9 @@ def test_mmpretrain(tmp_path):
 
 
 @only_line_3
-@pytest.mark.patch("xtcocotools", "imgaug", "fill-colours")
+@pytest.mark.patch("xtcocotools", "imgaug")
 @pytest.mark.parametrize(
-    "library, pattern, score", [("mmpose", "body_2d_keypoint/simcc", "coco/AP"), ("mmocr", "textsnake", "hmean")]
+    "library, pattern, score", [("mmpose", "body_2d_keypoint/simcc", "coco/AP"), ("mmocr", "dbnet/", "hmean")]
 )
 def test_mmpose_and_mmocr(library, pattern, score, tmp_path):
     output = passes(on_two_ranks(library, "train", written(library, pattern, tmp_path), "--work-dir", tmp_path / "run"))
@@ -180,3 +175,14 @@ def test_a_config_of_a_library_that_is_absent_or_left_out(segmentor, tmp_path):
     stops(
         forked.run_command(["export", segmentor, "none.pth", "-o", tmp_path / "m.onnx"], **PATH), "only mmdet's configs"
     )
+
+
+@only_line_3
+@pytest.mark.patch("fill-colours")
+def test_textsnakes_targets(tmp_path):
+    (tmp_path / "drawing.py").write_text(
+        "import numpy as np; from mmocr.models.textdet.module_losses import TextSnakeModuleLoss\n"
+        "word = np.array([8, 8, 56, 8, 56, 24, 8, 24], np.float32)\n"
+        "assert TextSnakeModuleLoss()._generate_center_mask_attrib_maps((32, 64), [word])[1].max() == 8"
+    )
+    passes(forked.run_script(tmp_path / "drawing.py", [], [PATH]))

@@ -18,7 +18,8 @@ from mmcompat.integrations.engine.engines import installed_engine
 from mmcompat.patching import Original, Overlay, arguments
 from mmcompat.versions import satisfied
 
-_ASKS_FOR_CUDA = re.compile(rb"\.cuda\(|\.to\(.cuda")
+_ASKS_FOR_CUDA = re.compile(rb"(?m)^[^#>`\n]*(\.cuda\(|\.to\(.cuda)")  # outside comments and examples
+_PORTABLE = ("torch", "mmcv", "mmengine", "mmcompat")
 
 
 def default_to_cpu(original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -71,13 +72,12 @@ def _asks_for_cuda(model: nn.Module) -> bool:
     homes = {base.__module__ for kind in kinds for base in kind.__mro__}
     imported = [each for home in homes for each in getattr(sys.modules.get(home), "__dict__", {}).values()]
     homes.update(each.__module__ for each in imported if inspect.isclass(each))
-    return any(
-        _file_asks(home) for home in homes if not str(home).startswith(("torch.", "mmcv.", "mmengine.", "mmcompat."))
-    )
+    return any(_file_asks(home) for home in homes if str(home).partition(".")[0] not in _PORTABLE)
 
 
 @functools.lru_cache(maxsize=None)
 def _file_asks(module: str) -> bool:
     file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
     source = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
-    return b"def cuda(" not in source and bool(_ASKS_FOR_CUDA.search(source))  # that only passes the call on
+    may_ask = b"cuda" in source and b"def cuda(" not in source  # that only passes the call on
+    return may_ask and bool(_ASKS_FOR_CUDA.search(source))

@@ -16,13 +16,14 @@ from mmcompat.interfaces import Config, Library, Trial
 from mmcompat.patching import Overlay
 from mmcompat.patching.applying import rebind
 from mmcompat.recipes.editing import dicts_in
-from mmcompat.validation.isolation import was_refused
+from mmcompat.validation.isolation import at_most, was_refused
 from mmcompat.versions import OPENMMLAB, satisfied
 
 _CONFIG, _WEIGHTS = "trial.py", "trial.pth"
 _SERVICES = re.compile(r"Wandb|M[Ll][Ff]low|Neptune|ClearML|D[Vv][Cc][Ll]ive|Pavi|Segmind|Aim|Comet")
 _EXACT_METRICS = ("CocoMetric", "VOCMetric", "CocoDataset", "VOCDataset", "CustomDataset", "DOTADataset")
 _EVALUATED_BATCHES = 3  # where the model itself has to answer
+_EVALUATION_SECONDS = 60  # some post-processing takes an hour over what random weights predict
 
 
 class Oracle(Protocol):
@@ -141,6 +142,7 @@ class _Watcher:
         self._evaluated[:] = [loop.dataloader.dataset]
         if self._make_oracle is None:
             loop.dataloader = _FirstBatches(loop.dataloader)
+            loop.run = at_most(_EVALUATION_SECONDS)(loop.run)
         return loop
 
     def score(self, original: Callable[..., Any], scorer: Any, *args: Any, **kwargs: Any) -> Any:
