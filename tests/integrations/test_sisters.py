@@ -186,3 +186,11 @@ def test_textsnakes_targets(tmp_path):
         "assert TextSnakeModuleLoss()._generate_center_mask_attrib_maps((32, 64), [word])[1].max() == 8"
     )
     passes(forked.run_script(tmp_path / "drawing.py", [], [PATH]))
+
+
+@only_line_3
+def test_a_sisters_failed_import_is_named(tmp_path):
+    (tmp_path / "ftfy.py").write_text("raise ImportError('No module named ftfy')")
+    (tmp_path / "a.py").write_text("default_scope = 'mmseg'")
+    outcome = forked.run_command(["check", tmp_path / "a.py"], PYTHONPATH=f"{tmp_path}:{PATH['PYTHONPATH']}")
+    stops(outcome, "mmseg cannot be imported", "ftfy")

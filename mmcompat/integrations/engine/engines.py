@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from mmcompat import log, settings
-from mmcompat.interfaces import ConfigDict, Engine
+from mmcompat.errors import UserError
+from mmcompat.interfaces import ConfigDict, Engine, Library
 from mmcompat.versions import satisfied
 
 
@@ -52,6 +53,17 @@ class Mmengine:
 
 def installed_engine() -> Engine:
     return MmcvRunner() if satisfied("mmcv<2") else Mmengine()
+
+
+def require_importable(library: Library) -> None:
+    """mmengine hides a sister's failed import behind 'not in the registry'."""
+    try:
+        if library.name != "mmdet":
+            library.import_all()
+    except ImportError as error:
+        raise UserError(
+            f"{library.name} cannot be imported: {error}. docs/libraries.md lists what it needs."
+        ) from error
 
 
 def ddp_class() -> type:

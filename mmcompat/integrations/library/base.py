@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from mmcompat.errors import UserError
-from mmcompat.integrations.engine.engines import installed_engine
+from mmcompat.integrations.engine.engines import installed_engine, require_importable
 from mmcompat.integrations.engine.mmcv_runner import splits as mmcv_splits
 from mmcompat.integrations.engine.mmengine import splits as mmengine_splits
 from mmcompat.integrations.library.trial import run_tool
@@ -89,6 +89,7 @@ class BaseLibrary:
         return MmengineView(dataset)
 
     def splits(self, config: Config) -> list[SplitPlan]:
+        require_importable(self)
         if satisfied("mmcv<2"):
             return mmcv_splits.of_config(config, self.build_dataset)
         return mmengine_splits.of_config(config, self.name)

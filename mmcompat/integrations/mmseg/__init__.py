@@ -22,8 +22,11 @@ class Mmseg(BaseLibrary):
         return super().owns(config) or (satisfied("mmcv<2") and isinstance(model, Mapping) and "decode_head" in model)
 
     def import_all(self) -> None:
-        import mmseg.apis
-        import mmseg.models  # noqa: F401
+        import mmseg.datasets
+        import mmseg.models
+
+        if satisfied("mmcv<2"):
+            import mmseg.apis  # noqa: F401
 
     def view(self, dataset: Any) -> DatasetView:
         return view_of(dataset)

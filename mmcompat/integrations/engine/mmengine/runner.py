@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mmcompat.data.loading.resampling import watched
 from mmcompat.errors import UserError
-from mmcompat.integrations.engine.engines import Mmengine, installed_engine
+from mmcompat.integrations.engine.engines import Mmengine, installed_engine, require_importable
 from mmcompat.integrations.engine.mmengine.resuming import choose_start
 from mmcompat.integrations.engine.mmengine.splits import plan
 from mmcompat.integrations.mmcv.models import BUILT, build_checked
@@ -43,6 +43,8 @@ def declare_runs(
         adopt(runner.cfg)  # the tool may have changed it since it was read
         original(runner, env_cfg)
         library = library_for(runner.cfg)
+        if library is not None:
+            require_importable(library)
         require_same_job(runner.cfg, library.dialect if library else None)
 
     @wraps("validation", [f"{_RUNNER}.{method}" for method in _SPLITS], MMCV_2, _VALIDATED)
