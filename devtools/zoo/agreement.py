@@ -145,6 +145,7 @@ def _recording(model: Any) -> Iterator[list[torch.Tensor]]:
         for name, part in model.named_modules()
         if name.endswith(("backbone", "neck")) or type(part).__name__.endswith("Head")
     }
+    parts = parts or {type(part) for part in model.children()}
     owners: set[Any] = {next(base for base in kind.__mro__ if "forward" in vars(base)) for kind in parts}
     forwards = {owner: vars(owner)["forward"] for owner in owners if owner.__module__.startswith(LIBRARIES)}
     try:

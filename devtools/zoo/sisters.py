@@ -69,6 +69,8 @@ def point_at(library: str, config: Any, data: Data) -> None:
     for name in ("train", "val", "test"):
         if old := dialect.dataset_of(config, name):
             pipelines = [node["pipeline"] for node in editing.dicts_in(old) if node.get("pipeline")]
+            if not pipelines:
+                raise NoData(f"it has no pipeline for {name}")
             new = _DATASETS[library](config, name, getattr(data, name), data.classes)
             old.clear()
             old.update(new, pipeline=pipelines[0])

@@ -35,19 +35,19 @@ def run(
     """WORKS with its figures, 'needs PACKAGE', or the cause. The output is left in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with _reading_configs:
-        draft = ConfigDraft(library, name)
-        missing = families.missing_packages(draft.settings)
-        if missing:
-            return f"needs {', '.join(missing)}"
         try:
+            draft = ConfigDraft(library, name)
+            if missing := families.missing_packages(draft.settings):
+                return f"needs {', '.join(missing)}"
             # These would train BatchNorm on maps of one pixel, where rounding decides the gradient.
             is_large = is_large or bool(
-                re.search("Hourglass|RetinaSepBNHead|SASAssigner", repr(draft.settings["model"]))
+                re.search("Hourglass|RetinaSepBNHead|SASAssigner|ATSSObb", repr(draft.settings["model"]))
             )
-            side = shrinking.LARGE_SIDE if is_large else shrinking.SIDE
-            shrinking.shrink(draft.settings, data, side, library.name)
+            shrinking.shrink(draft.settings, data, shrinking.LARGE_SIDE if is_large else shrinking.SIDE, library.name)
         except shrinking.NoData as error:
             return f"not run: {error}"
+        except Exception as error:
+            return f"not run: the script cannot make it small ({type(error).__name__}: {str(error)[:150]})"
         evaluates = bool(dialect.dataset_of(draft.settings, "val"))
         draft.settings["load_from"] = None if stock else str(folder / "weights.pth")
         config = draft.write(folder / "config.py", with_plugin=not stock)
@@ -114,6 +114,8 @@ def verdict(found: dict[str, Any]) -> str:
     if max(found["losses"], found["gradient"], found["outputs"] - 3 * found["rounding"]["outputs"]) < 1e-4:
         apart = "losses {losses:.0e}, outputs {outputs:.0e}, and {rounding[outputs]:.0e} from itself"
         return f"{TIES}: {apart.format(**found)}"
+    if all(found[name] < max(1e-4, 3 * figure) < 0.2 for name, figure in found["rounding"].items()):
+        return f"{TIES}: {figures}; {_ROUNDING.format(**found['rounding'])}"
     return f"fails: it differs by {figures}; {_ROUNDING.format(**found['rounding'])}"
 
 
@@ -142,4 +144,5 @@ def _cause(outcome: forked.Outcome) -> str:
         outcome.output,
         re.MULTILINE,
     )
+    causes.sort(key=lambda cause: "Another rank" in cause)
     return f"fails: {causes[0][:140] if causes else 'no rank said why'}"

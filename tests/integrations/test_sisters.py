@@ -194,3 +194,15 @@ def test_a_sisters_failed_import_is_named(tmp_path):
     (tmp_path / "a.py").write_text("default_scope = 'mmseg'")
     outcome = forked.run_command(["check", tmp_path / "a.py"], PYTHONPATH=f"{tmp_path}:{PATH['PYTHONPATH']}")
     stops(outcome, "mmseg cannot be imported", "ftfy")
+
+
+@only_line_3
+@pytest.mark.patch("class-weights")
+def test_class_weights_with_ignored_pixels(tmp_path):
+    (tmp_path / "loss.py").write_text(
+        "import torch; from mmseg.models.losses import CrossEntropyLoss\n"
+        "scores, labels, weights = torch.randn(1, 2, 1, 3), torch.tensor([[[0, 1, 255]]]), [1.0, 3.0]\n"
+        "wanted = torch.nn.functional.cross_entropy(scores, labels, torch.tensor(weights), ignore_index=255)\n"
+        "assert CrossEntropyLoss(class_weight=weights)(scores, labels, ignore_index=255).allclose(wanted)"
+    )
+    passes(forked.run_script(tmp_path / "loss.py", [], [PATH]))

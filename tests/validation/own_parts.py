@@ -85,3 +85,13 @@ class Late(Hook):
             assert self.model and not self.fails, "it came too late"
             if self.writes:
                 os.mkdir(self.writes)
+
+
+if LINE == 2:
+    from mmdet.models import FPN, NECKS
+
+    @NECKS.register_module(force=True)
+    class TakingNeck(FPN):
+        def __init__(self, options, **others):
+            super().__init__(**others)
+            options.pop("wanted")

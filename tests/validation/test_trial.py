@@ -314,3 +314,11 @@ def test_a_config_that_has_lost_its_training_split(tmp_path):
     case = Case(tmp_path)
     del case.settings.get("data", case.settings)["train" if LINE == 2 else "train_dataloader"]
     finds(case, "dataset-unbuildable", "no training split")
+
+
+@only_line_2
+def test_a_model_that_takes_keys_out_of_its_config(shapes, tmp_path):
+    draft = tiny(shapes)
+    draft.settings["model"]["neck"].update(type="TakingNeck", options=dict(wanted=True))
+    draft.add_import("tests.validation.own_parts")
+    assert "[not-checked]" not in passes(tool("train", draft.write(tmp_path / "c.py"), "--work-dir", tmp_path, ranks=1))

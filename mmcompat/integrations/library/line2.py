@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
@@ -11,12 +12,17 @@ from mmcompat.distributed.gradients import with_every_ranks_terms
 from mmcompat.integrations.engine.engines import MmcvRunner
 from mmcompat.integrations.mmcv.models import build_checked
 from mmcompat.patching import Original
+from mmcompat.recipes.reading import owners_of
 from mmcompat.structure import unwrapped
 from mmcompat.training.losses import Losses, guarded
 from mmcompat.training.run import current_run
 
 
 def build_model(original: Original, *args: Any, **kwargs: Any) -> nn.Module:
+    part = args[0] if args else kwargs.get("cfg")
+    for config in owners_of(part):
+        if part is config.get("model"):  # building takes keys out of it, and the trial comes later
+            config.__dict__.setdefault("mmcompat_unbuilt_model", copy.deepcopy(part))
     return build_checked(functools.partial(original, *args, **kwargs), MmcvRunner().on_cpu())
 
 

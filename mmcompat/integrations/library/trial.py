@@ -82,6 +82,7 @@ def run_tool(
 def _confine(library: Library, config: Config, trial: Trial) -> None:
     """To one process, its own folder and the CPU, and to one evaluation, at the end."""
     config["mmcompat_cfg"] = dict(config.get("mmcompat_cfg") or {}, validate=False, device="cpu")
+    config["model"] = vars(config).get("mmcompat_unbuilt_model", config["model"])
     config.merge_from_dict(dict(resume=False, auto_resume=False, resume_from=None))
     if not trial.loads_weights or "://" in str(config.get("load_from")):
         config["load_from"] = None

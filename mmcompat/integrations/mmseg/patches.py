@@ -12,7 +12,7 @@ from mmcompat.integrations.library.cuda import default_to_cpu
 from mmcompat.integrations.library.line2 import build_model, build_on_cpu, parse_guarded
 from mmcompat.integrations.library.maps import decode_maps, load_map
 from mmcompat.integrations.mmseg.views import view_of
-from mmcompat.patching import Original, replaces, wraps
+from mmcompat.patching import Original, arguments, replaces, wraps
 from mmcompat.versions import MMCV_1, MMCV_2
 
 _LOADING_2, _LOADING_3 = "mmseg.datasets.pipelines.loading", "mmseg.datasets.transforms.loading"
@@ -56,3 +56,18 @@ def build_when_asked(original: Original, dataset: Any) -> None:
 @wraps("samples", f"{_DATASET_3}.__getitem__", MMCV_2)
 def fetch_one(original: Original, dataset: Any, idx: int) -> Any:
     return fetch(view_of(dataset), idx, original)
+
+
+@wraps(
+    "class-weights",
+    "mmseg.models.losses.cross_entropy_loss:cross_entropy",
+    ["mmseg>=1.1.2,<=1.2.2"],
+    "With `class_weight`, an ignored pixel weighs nothing. Stock looks up its weight, and crashes at the first.",
+)
+def weigh_ignored_as_nothing(original: Original, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    given = call.arguments
+    weights, label, ignored = given["class_weight"], given["label"], given["ignore_index"]
+    if weights is not None and given["avg_factor"] is None and given["reduction"] == "mean" and ignored >= len(weights):
+        given["avg_factor"] = weights[label[label != ignored]].sum()
+    return original(*call.args, **call.kwargs)
