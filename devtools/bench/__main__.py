@@ -8,13 +8,14 @@ import warnings
 from pathlib import Path
 from typing import Callable, Iterable
 
-from devtools.bench import data, jobs, models, network, ops, ranks, starts, table
+from devtools.bench import data, jobs, models, network, ops, ranks, rotated, starts, table
 from mmcompat.distributed.threads import own_cores
 
 PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
     "models": lambda folder, options: models.measure(folder, options, jobs.MODELS),
     "others": lambda folder, options: models.measure(folder, options, jobs.OTHER_MODELS),
     "ops": lambda folder, options: ops.measure(options.rounds),
+    "rotated": lambda folder, options: rotated.measure(options.rounds),
     "network": network.measure,
     "ranks": lambda folder, options: ranks.measure(folder),
     "loading": lambda folder, options: data.loading(folder, options.rounds),

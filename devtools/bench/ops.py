@@ -14,7 +14,7 @@ from mmcv.ops.roi_align import RoIAlignFunction
 from devtools.bench.table import Row, alternately
 
 
-def _with_backward(function: Callable[..., Any], *inputs: Any) -> Callable[[], object]:
+def with_backward(function: Callable[..., Any], *inputs: Any) -> Callable[[], object]:
     def run() -> None:
         output = function(*inputs)
         torch.autograd.grad(output, inputs, torch.ones_like(output))
@@ -59,7 +59,7 @@ def measure(rounds: int) -> Iterator[Row]:
             ways = [lambda *t: DeformConv2dFunction.apply(*t, 1, 1, 1, 1, 1), lambda *t: ops.deform_conv2d(*t, 1, 1)]
             ways.append(lambda *t: torchvision.ops.deform_conv2d(*t, padding=1))
         name = f"{'Modulated deformable' if modulated else 'Deformable'} convolution, {channels} channels"
-        yield from _rows(name, rounds, [_with_backward(way, *inputs) for way in ways])
+        yield from _rows(name, rounds, [with_backward(way, *inputs) for way in ways])
 
     features = torch.randn(1, 256, 128, 168, requires_grad=True)
     corner = torch.rand(2000, 2) * torch.tensor([560, 400])
@@ -72,7 +72,7 @@ def measure(rounds: int) -> Iterator[Row]:
         ]
         ways.append(lambda x, o=options: torchvision.ops.roi_align(x, *o, True))
         yield from _rows(
-            f"RoIAlign, {count} of {bins} x {bins}", rounds, [_with_backward(way, features) for way in ways]
+            f"RoIAlign, {count} of {bins} x {bins}", rounds, [with_backward(way, features) for way in ways]
         )
     times = alternately(rounds, lambda: _ext.nms(boxes, scores, 0.7, 0), lambda: ops.nms(boxes, scores, 0.7))
     yield Row("NMS, 2,000 boxes", times[0], times[1])

@@ -13,52 +13,8 @@ from pathlib import Path
 
 from devtools import forked
 from devtools.installed import ASIDE, LIBRARY, LINE
-from devtools.zoo import families, shrinking, sisters, trial
+from devtools.zoo import families, shrinking, sisters, table, trial
 from mmcompat.recipes.shapes import draw_dataset
-
-_RESULTS = Path("work_dirs/zoo").resolve()
-
-
-_ONLY_COMPARED = "(only compared)"
-
-
-def _stored(path: Path) -> dict[str, str]:
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def table() -> str:
-    """From both lines' results. A family's result is its worst config's."""
-    columns = []
-    for number in (2, 3):
-        by_family: dict[str, list[str]] = {}
-        compared, trained = (_stored(_RESULTS / f"mmdet{number}-compiled{kind}.json") for kind in ("-compared", ""))
-        for name, result in {**{key: f"{text} {_ONLY_COMPARED}" for key, text in compared.items()}, **trained}.items():
-            by_family.setdefault(name.partition("/")[0], []).append(result)
-        columns.append({family: _worst(results) for family, results in by_family.items()})
-    rows = [
-        f"| {family} | {columns[0].get(family, '')} | {columns[1].get(family, '')} |"
-        for family in sorted({*columns[0], *columns[1]})
-    ]
-    totals = []
-    for column in columns:
-        tried = [result for result in column.values() if not result.startswith("needs")]
-        totals.append(f"**{sum(result.startswith((trial.WORKS, 'agrees')) for result in tried)} of {len(tried)}**")
-    head = [
-        "| Family | mmdet 2.27.0 | mmdet 3.3.0 |",
-        "|---|---|---|",
-        f"| **Needing no other package** | {totals[0]} | {totals[1]} |",
-    ]
-    return "\n".join(head + rows)
-
-
-def _worst(results: list[str]) -> str:
-    others = [result for result in results if not result.startswith(trial.WORKS)]
-    if others:
-        return others[0].replace("|", "/").replace(_ONLY_COMPARED, "").strip()
-    error = max(float(figure) for result in results for figure in re.findall(r"(?:losses|outputs) (\S+),", result))
-    notes = [f"{error:.0e}"] + [f"{len(results)} configs"] * (len(results) > 1)
-    notes += ["untuned"] * any("from untuned" in result for result in results)
-    return f"{'agrees' if any(_ONLY_COMPARED in result for result in results) else trial.WORKS} ({', '.join(notes)})"
 
 
 def main() -> None:
@@ -71,10 +27,10 @@ def main() -> None:
     parser.add_argument("--compare-only", action="store_true", help="without the run on two ranks")
     parser.add_argument("--check", action="store_true", help="only `mmcompat check`, at each config's own size")
     parser.add_argument("--exports", nargs="+", type=Path, metavar="FOLDER", help="only `init` on these clean datasets")
-    parser.add_argument("--table", action="store_true", help="print the table of docs/zoo.md, and run nothing")
+    parser.add_argument("--table", action="store_true", help="print the tables of docs/zoo.md, and run nothing")
     args = parser.parse_args()
     if args.table:
-        print(table())
+        print(table.tables())
         return
     if args.exports:
         verdicts = {f"{each} {name}": trial.init(each, name) for each in args.exports for name in LIBRARY.presets}
@@ -89,9 +45,9 @@ def main() -> None:
     if args.library:
         forked.PRELOADED += [f"{library.name}.{part}" for part in ("models", "datasets", "apis")]
         kind += f"-{library.name}"
-    folder = _RESULTS / (Path(sys.prefix).name + kind)
+    folder = table.RESULTS / (Path(sys.prefix).name + kind)
     store = folder.with_name(f"{folder.name}.json")
-    results = _stored(store)
+    results = table.stored(store)
     images, side = (96, 480) if args.check else (8, shrinking.SIDE)
     data = draw_dataset(folder / "data", train_images=images, val_images=3, side=side)
 
@@ -107,11 +63,9 @@ def main() -> None:
             or (args.again == "failed" and not results[name].startswith((trial.WORKS, trial.TIES)))
         )
 
-    chosen = [
-        name
-        for name in (sisters.configs(library) if args.library else families.configs())
-        if re.search(args.pattern, name)
-    ]
+    every = sisters.configs(library) if args.library else families.configs()
+    chosen = [name for name in every if re.search(args.pattern, name)]
+    results = {name: result for name, result in results.items() if name in every}
     due = list(filter(is_due, chosen))
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
         for name, result in zip(due, pool.map(result_of, due)):

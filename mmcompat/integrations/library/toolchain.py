@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Iterator
 
 import numpy as np
+from packaging.version import Version
 
 from mmcompat.patching import Overlay, around_import, replaces
 from mmcompat.versions import LIBRARIES, MMCV_1, installed, package_folder
 
 _GATES = "A library refuses mmcv 1.7, mmcv 2.2 or mmdet 3.3, with which it works."
 _NEWEST_RUN = {"mmcv": {1: 7, 2: 2}, "mmdet": {2: 28, 3: 3}}  # the minor version, by the major
-_OLDEST_ALLOWED = re.compile(r"""(?im)^ *(mmcv|mmdet)_min(?:imum_version)? = ['"](.+?)['"]""")
+_LIMITS = re.compile(r"""(?im)^ *(mmcv|mmdet)_(min|max)(?:imum_version)? = ['"](.+?)['"]""")
 _REMOVED = dict(int=int, float=float, bool=bool, object=object, str=str, complex=complex, long=int, int0=np.intp)
 _REMOVED.update(float_=np.float64, bool8=np.bool_, Inf=np.inf, NaN=np.nan, in1d=np.isin, product=np.prod)  # type: ignore[call-overload]
 # Research repositories keep their own code in the last two.
@@ -42,13 +43,15 @@ def _numpy_with_aliases() -> Overlay:
 
 
 def _pass_version_assertions(library: str) -> Iterator[None]:
-    """While its `__init__` runs, a package that is in the range that we have run shows the oldest version allowed."""
+    """While its `__init__` runs, a package that is too new for it, but that we have run, shows the oldest version."""
     source = ((package_folder(library) or Path()) / "__init__.py").read_text("utf-8")
+    limits = {(name.lower(), end.lower()): version for name, end, version in _LIMITS.findall(source)}
     shown = {}
     with contextlib.ExitStack() as changes:
-        for name, oldest in ((name.lower(), oldest) for name, oldest in _OLDEST_ALLOWED.findall(source)):
-            real, (major, minor) = installed(name), map(int, oldest.split(".")[:2])
-            if real and real.major == major and minor < real.minor <= _NEWEST_RUN[name].get(major, -1):
+        for name, newest_run in _NEWEST_RUN.items():
+            real, oldest, newest = installed(name), limits.get((name, "min")), limits.get((name, "max"))
+            is_refused = real and oldest and newest and real >= Version(newest) and real.major == Version(oldest).major
+            if real and is_refused and real.minor <= newest_run.get(real.major, -1):
                 package = shown[name] = vars(importlib.import_module(name))
                 changes.callback(package.update, __version__=package["__version__"])
                 package["__version__"] = oldest
