@@ -28,7 +28,7 @@ def measure(rounds: int) -> Iterator[Row]:
     filters = torch.randn(32, 256, 1, 3, 3, requires_grad=True)
     turns = (torch.stack([torch.randperm(9) for _ in range(8)], 1) + 1).view(1, 3, 3, 8).int()
     cases: dict[str, Callable[[Any], Callable[[], object]]] = {
-        "box_iou_rotated, 40 objects and 196,416 anchors": lambda op: lambda: op(objects, anchors),
+        "box_iou_rotated, 10 objects and 196,416 anchors": lambda op: lambda: op(objects[:10], anchors),
         "box_iou_rotated, 40 objects and 2,000 proposals": lambda op: lambda: op(objects, proposals),
         "box_iou_rotated, 10 objects and 20 detections": lambda op: lambda: op(objects[:10], crowded[::100]),
         "nms_rotated, 2,000 scattered boxes": lambda op: lambda: op(proposals, scores, 0.1),
@@ -42,5 +42,5 @@ def measure(rounds: int) -> Iterator[Row]:
         times = []
         for switch in (mmcompat.undo, mmcompat.apply):
             switch()
-            times += alternately(rounds, case(getattr(ops, name.partition(",")[0])))
+            times += alternately(3 * rounds, case(getattr(ops, name.partition(",")[0])))
         yield Row(name, times[0], times[1])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _PAIRS_AT_ONCE = 2**14  # whose temporaries stay in cache
 _COMPARISONS_AT_ONCE = 2**22
+_FEW_PAIRS = 400  # which are not worth sifting
 _BOXES_A_ROUND = 96
 
 
@@ -21,6 +22,9 @@ def box_iou_rotated(
     if aligned:
         every = torch.arange(len(first), device=first.device)
         return _listed_overlaps(first, second, every, every, mode).to(bboxes1.dtype)
+    if len(first) * len(second) < _FEW_PAIRS:
+        first, second = torch.broadcast_tensors(first[:, None], second)
+        return _overlaps(first, second, mode).to(bboxes1.dtype)
     rows, columns = near_pairs(_hulls(first), _hulls(second))
     overlaps = bboxes1.new_zeros(len(first), len(second))
     overlaps[rows, columns] = _listed_overlaps(first, second, rows, columns, mode).to(overlaps.dtype)

@@ -86,9 +86,11 @@ def rotated_feature_align(
 
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     """Each filter in each rotation. `indices` says, from 1, where a rotation puts each of a filter's entries."""
-    outputs, inputs, orientations, height, width = input.shape
+    _, inputs, orientations, height, width = input.shape
     sources = indices.reshape(-1, indices.shape[-1]).T.argsort(1)
-    return input.flatten(2)[:, :, sources].transpose(1, 2).reshape(-1, inputs * orientations, height, width)
+    starts = torch.arange(inputs, device=input.device)[:, None] * sources.shape[1]
+    turned = input.flatten(1).index_select(1, (starts + sources[:, None]).flatten())
+    return turned.view(-1, inputs * orientations, height, width)
 
 
 def _sum_samples(
