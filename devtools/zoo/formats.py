@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
 import pickle
@@ -180,3 +181,23 @@ def videos(split: Split) -> str:
             ids = dict(id=3 * row["id"] + frame, image_id=places["id"], instance_id=row["id"])
             annotations.append(dict(row, **ids, visibility=1.0, mot_conf=1.0))
     return _write(split, ".videos.json", json.dumps(dict(coco, images=images, annotations=annotations)))
+
+
+def motion(split: Split, frames: int = 900) -> dict[str, str]:
+    """One person's random poses before one camera, as Human3.6M has them."""
+    points = np.random.RandomState(0).rand(frames, 17, 3) + [0, 0, 4]
+    seen, visible, content = 500 + 1000 * points[..., :2] / points[..., 2:], np.ones((frames, 17, 1)), io.BytesIO()
+    names = [f"S1_Walking.1_{frame:06}.jpg" for frame in range(frames)]
+    np.savez(
+        content,
+        imgname=names,
+        S=np.c_[points, visible],
+        part=np.c_[seen, visible],
+        center=seen.mean(1),
+        scale=np.ones(frames),
+    )
+    camera = dict(R=np.eye(3), T=np.zeros((3, 1)), c=np.full((2, 1), 500.0), f=np.full((2, 1), 1000.0), w=1000, h=1000)
+    cameras = pickle.dumps({("S1", "1"): dict(camera, k=np.zeros((3, 1)), p=np.zeros((2, 1)))})
+    return dict(
+        ann_file=_write(split, ".npz", content.getvalue()), camera_param_file=_write(split, ".cameras.pkl", cameras)
+    )

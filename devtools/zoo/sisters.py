@@ -23,7 +23,7 @@ _SMALL = (
 _USUAL = re.compile(r"coco|in1k|cityscapes|ade|dota|icdar2015")
 _NO_DATA = {
     "MultiModalDataPreprocessor|tokenizer|Retriever": "images with text, or a gallery",
-    "Human36m|InterHand3D|WildReceipt|NYUDataset": "data of this task",
+    "InterHand3D|WildReceipt|NYUDataset": "data of this task",
 }
 
 
@@ -52,7 +52,11 @@ def family_of(library: str, name: str) -> str:
 
 def _preference(name: str) -> tuple[Any, ...]:
     file = name.rpartition("/")[2]
-    is_odd = not _USUAL.search(file) or "_ms." in file or (file.startswith("r3det") and name.startswith("rotated"))
+    is_odd = (
+        not _USUAL.search(file)
+        or bool(re.search(r"_ms\.|yoloxpose_tiny|deepfashion_", file))
+        or (file.startswith("r3det") and name.startswith("rotated"))
+    )
     return is_odd, [not re.search(pattern, file) for pattern in _SMALL], len(name), name
 
 
@@ -114,6 +118,9 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
     from mmpose.datasets.datasets.utils import parse_pose_metainfo
 
     old = dialect.dataset_of(config, name)
+    if old["type"] == "Human36mDataset":
+        kept = {key: value for key, value in old.items() if not key.endswith("_file")}
+        return dict(kept, **formats.motion(split), data_root="", indices=8 if name == "train" else 3)
     skeleton = old.get("metainfo") or getattr(datasets, old["type"]).METAINFO
     file = formats.keypoints(split, parse_pose_metainfo(skeleton)["num_keypoints"])
     if name != "train":
