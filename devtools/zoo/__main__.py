@@ -40,8 +40,9 @@ def main() -> None:
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
     kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
     library = sisters.LIBRARIES.get(args.library) or LIBRARY
-    sys.path += [str(ASIDE / name) for name in ("sisters", "zoo")]
-    os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), *sys.path[-2:]])  # for the ranks' server
+    aside = [str(ASIDE / name) for name in ("sisters", *["zoo"] * (not args.library))]
+    sys.path += aside
+    os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), *aside])  # for the ranks' server
     if args.library:
         forked.PRELOADED += [f"{library.name}.{part}" for part in ("models", "datasets", "apis")]
         kind += f"-{library.name}"

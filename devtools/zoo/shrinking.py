@@ -17,10 +17,10 @@ _COUNTS = dict(num=32, max_per_img=50, nms_pre=200)
 
 def point_at(config: Any, data: Data, library: str = "mmdet") -> None:
     """Only what a user has to change: the data and the number of classes."""
-    if library != "mmdet":
-        return sisters.point_at(library, config, data)
     if not dialect.dataset_of(config, "train"):
         raise NoData("it has nothing to train")
+    if library != "mmdet":
+        return sisters.point_at(library, config, data)
     model = config["model"]
     datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     dialect.point_at(config, data)

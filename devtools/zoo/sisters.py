@@ -22,7 +22,7 @@ _SMALL = (
 )
 _USUAL = re.compile(r"coco|in1k|cityscapes|ade|dota|icdar2015")
 _NO_DATA = {
-    "MultiModalDataPreprocessor|tokenizer|Retriever": "images with text, or a gallery",
+    "MultiModalDataPreprocessor|tokenizer|Retriever": "images with text or a gallery, and downloads no teacher",
     "InterHand3D|WildReceipt|NYUDataset": "data of this task",
 }
 
@@ -117,7 +117,11 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
     from mmpose import datasets
     from mmpose.datasets.datasets.utils import parse_pose_metainfo
 
-    old = dialect.dataset_of(config, name)
+    old, model = dialect.dataset_of(config, name), config["model"]
+    for key in (
+        model.keys() & {"teacher_cfg", "student_cfg"} if name == "train" else ()
+    ):  # as from its repository's root
+        model.update({key: str(LIBRARIES["mmpose"].shipped(model[key])), "teacher_pretrained": None})
     if old["type"] == "Human36mDataset":
         kept = {key: value for key, value in old.items() if not key.endswith("_file")}
         return dict(kept, **formats.motion(split), data_root="", indices=8 if name == "train" else 3)

@@ -125,11 +125,11 @@ def follow_labels(library: Library, plan: SplitPlan, dataset: Any, model: ModelF
         return tuple(type(step) for each in (root, *leaves(root)) for step in steps(each.pipeline))
 
     for root in {transforms(root): root for root in _roots(dataset)}.values():
+        inner = [step for leaf in leaves(root) for step in steps(leaf.pipeline)]  # before probes stand in for them
         real, *pair = (_Probe(library, root, is_negative) for is_negative in (False, False, True))
         entries = list(_real_samples(library, plan, real, len(root), model))
         yield from entries
         if not entries and real.raw and real.loaded and isinstance(real.loaded[1]["img"], np.ndarray):
-            inner = [step for leaf in leaves(root) for step in steps(leaf.pipeline)]
             is_panoptic = any(is_a(step, "LoadPanopticAnnotations") for step in inner)
             pair[0].source = pair[1].source = source = _Source(real.raw, *real.loaded, takes_fractions(inner))
             yield from _probe(library, plan, pair, source, model, has_own_masks=is_panoptic)

@@ -211,3 +211,11 @@ def test_a_frozen_norm_without_epsilon():
 
     maps = torch.randn(1, 2, 3, 3)
     assert torch.equal(build_norm_layer(dict(type="BN", eps=0), 2)[1].eval()(maps), maps)
+
+
+@pytest.mark.patch("negative-hue")
+def test_a_hue_turns_either_way():
+    import mmcv
+
+    red = np.array([[[0, 0, 255]]], np.uint8)
+    assert [mmcv.adjust_hue(red, turn).argmax() for turn in (-1 / 3, 0, 1 / 3)] == [0, 2, 1]

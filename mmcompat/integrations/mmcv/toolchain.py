@@ -55,3 +55,20 @@ def dump_strings_as_text(original: Original, config: Any) -> str:
 )
 def format_without_verify(original: Original, *args: Any, verify: bool = False, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
+
+
+class _Turn(float):
+    """Of the hue's circle. Its product with 255 goes round as a byte does."""
+
+    def __mul__(self, steps: float) -> int:
+        return int(float(self) * steps) % 256
+
+
+@wraps(
+    "negative-hue",
+    "mmcv.image.photometric:adjust_hue",
+    ["numpy>=2"],
+    "A hue is turned either way. mmcv makes a byte of a negative number, which numpy now refuses.",
+)
+def turn_either_way(original: Original, img: Any, hue_factor: float, *args: Any, **kwargs: Any) -> Any:
+    return original(img, _Turn(hue_factor), *args, **kwargs)
