@@ -44,7 +44,7 @@ def start_mmengine(scope: str = "mmdet") -> None:
     from mmengine import MessageHub, init_default_scope
 
     init_default_scope(scope)
-    MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0))
+    MessageHub.get_current_instance().update_info_dict(dict(epoch=0, iter=0, max_iters=10, max_epochs=1))
 
 
 def build(config: Any, tuning: bool) -> Any:

@@ -219,3 +219,12 @@ def test_a_hue_turns_either_way():
 
     red = np.array([[[0, 0, 255]]], np.uint8)
     assert [mmcv.adjust_hue(red, turn).argmax() for turn in (-1 / 3, 0, 1 / 3)] == [0, 2, 1]
+
+
+@only_line_3
+@pytest.mark.patch("no-tracks")
+def test_a_video_without_tracks():
+    from mmdet.models.task_modules import InterpolateTracklets
+
+    interpolation = object.__new__(InterpolateTracklets)  # whose constructor asks for scikit-learn
+    assert len(interpolation.forward(np.array([]))) == 0

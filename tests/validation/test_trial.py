@@ -10,13 +10,15 @@ from PIL import Image
 
 import mmcompat
 from devtools import mutants
-from devtools.installed import LIBRARY, LINE, dialect
+from devtools.installed import LIBRARY, LINE, dialect, draft_over
+from devtools.zoo import shrinking
 from mmcompat.checkpoints.loading import load
 from mmcompat.recipes import editing, rendering
+from mmcompat.recipes.shapes import draw_dataset
 from mmcompat.validation import job
 from mmcompat.validation.files import WorkShare
 from tests.datasets import Case
-from tests.support import only_line_2, only_line_3, passes, stops, tiny, tool
+from tests.support import ROOT, fresh, only_line_2, only_line_3, passes, stops, tiny, tool
 from tests.validation import own_parts  # noqa: F401 - registers them
 
 BOXES = "retinanet/retinanet_r18_fpn_1x_coco.py"
@@ -322,3 +324,23 @@ def test_a_model_that_takes_keys_out_of_its_config(shapes, tmp_path):
     draft.settings["model"]["neck"].update(type="TakingNeck", options=dict(wanted=True))
     draft.add_import("tests.validation.own_parts")
     assert "[not-checked]" not in passes(tool("train", draft.write(tmp_path / "c.py"), "--work-dir", tmp_path, ranks=1))
+
+
+def test_a_panoptic_job_is_not_taken_for_broken(tmp_path):
+    """With the one function of panopticapi that loading needs, since it is not on PyPI."""
+    (tmp_path / "panopticapi").mkdir()
+    (tmp_path / "panopticapi/evaluation.py").write_text("VOID = OFFSET = PQStat = None")
+    (tmp_path / "panopticapi/utils.py").write_text(
+        "id2rgb, rgb2id = None, lambda rgb: rgb.astype(int) @ [1, 256, 256**2]"
+    )
+    draft = draft_over(f"panoptic_fpn/panoptic{'_' if LINE == 2 else '-'}fpn_r50_fpn_1x_coco.py")
+    shrinking.shrink(draft.settings, draw_dataset(tmp_path, train_images=4, val_images=2))
+    code = f"""
+        import mmcompat
+        from devtools.installed import LIBRARY, read_config
+        from mmcompat.validation import describing, tracing
+        config = read_config({str(draft.write(tmp_path / "c.py"))!r})
+        plan = LIBRARY.splits(config)[0]
+        assert list(tracing.follow_labels(LIBRARY, plan, plan.build(), describing.model_facts(config.model))) == []
+    """
+    fresh(code, env=dict(PYTHONPATH=tmp_path), cwd=ROOT)

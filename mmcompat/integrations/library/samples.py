@@ -63,14 +63,26 @@ def with_objects(raw: ConfigDict, instances: Sequence[Instance]) -> ConfigDict:
         rows = [
             dict(like, bbox=[*box], bbox_label=label, ignore_flag=0, mask=mask) for box, label, _, mask in instances
         ]
-        return dict(raw, instances=rows)
+        segments = {"segments_info": _with_things(raw["segments_info"], len(rows))} if "segments_info" in raw else {}
+        return dict(raw, instances=rows, **segments)
     if "ann_info" in raw:
         boxes, labels, _, masks = zip(*instances)
-        own = dict(
+        own: ConfigDict = dict(
             bboxes=np.array(boxes, np.float32),
             labels=np.array(labels),
             bboxes_ignore=np.zeros((0, len(boxes[0])), np.float32),
         )
-        is_panoptic = any("is_thing" in row for row in raw["ann_info"].get("masks") or () if isinstance(row, dict))
-        return dict(raw, ann_info=dict(raw["ann_info"], **own, **{} if is_panoptic else dict(masks=list(masks))))
+        listed = raw["ann_info"].get("masks") or ()
+        is_panoptic = any("is_thing" in row for row in listed if isinstance(row, dict))
+        own["masks"] = _with_things(listed, len(boxes)) if is_panoptic else list(masks)
+        return dict(raw, ann_info=dict(raw["ann_info"], **own))
     return raw
+
+
+def _with_things(segments: Sequence[ConfigDict], count: int) -> list[ConfigDict]:
+    """A panoptic sample's masks come from its PNG, and there has to be one for each box."""
+    return (
+        [dict(segments[0], is_thing=True)] * count + [each for each in segments if not each["is_thing"]]
+        if segments
+        else []
+    )

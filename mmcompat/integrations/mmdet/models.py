@@ -135,3 +135,13 @@ for _package, _versions in (("core.bbox", MMCV_1), ("models.task_modules", MMCV_
     _module = f"mmdet.{_package}.assigners.point_assigner"
     wraps("point-assigner", f"{_module}:PointAssigner.assign", _versions, _POINTS)(assign_on_one_device)
     replaces("point-assigner", f"{_module}:torch", _versions, local=True)(count_on_that_device)
+
+
+@wraps(
+    "no-tracks",
+    "mmdet.models.task_modules.tracking.interpolation:InterpolateTracklets.forward",
+    MMCV_2,
+    "A video in which nothing was tracked does not crash the metric.",
+)
+def interpolate_any(original: Original, interpolation: Any, pred_tracks: Any) -> Any:
+    return original(interpolation, pred_tracks) if len(pred_tracks) else pred_tracks
