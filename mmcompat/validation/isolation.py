@@ -68,7 +68,7 @@ class Isolated:
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                _be_child(self._work, os.path.realpath(self._folder.name), self._threads, sending)
+                _be_child(self._what, self._work, os.path.realpath(self._folder.name), self._threads, sending)
             finally:
                 os._exit(0)
         os.close(sending)
@@ -139,7 +139,7 @@ def was_refused(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, Refused) or was_refused(error.__cause__ or error.__context__))
 
 
-def _be_child(work: Callable[[str], list[Entry]], folder: str, threads: int, sending: int) -> None:
+def _be_child(what: str, work: Callable[[str], list[Entry]], folder: str, threads: int, sending: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     logging.disable()  # the run's log is open already, and is not to get the trial's scores
     for stream in (1, 2, *terminal.descriptors()):
@@ -167,7 +167,11 @@ def _be_child(work: Callable[[str], list[Entry]], folder: str, threads: int, sen
     def report() -> None:
         torch.set_num_threads(threads)
         with open(sending, "w") as pipe:
-            print(json.dumps(Report(work(folder)).to_json()), file=pipe)
+            try:
+                entries = work(folder)
+            except Exception as error:
+                entries = [Entry("not-checked", what, f"{type(error).__name__}: {error}")]
+            print(json.dumps(Report(entries).to_json()), file=pipe)
 
     # OpenMP's threads are lost in a fork. A new thread gets new ones, where this one would wait for them for ever.
     context = contextvars.copy_context()
