@@ -20,6 +20,7 @@ _FIRST_CHOICE = {
     "cityscapes": "faster",
     "dcn": "faster.*r50.*dconv",
     "dcnv2": "faster.*r50.*mdconv",
+    "glip": "swin-t_a.*funtune",
     "guided_anchoring": "retinanet_r50_fpn",
     "hrnet": "faster.*w18",
     "mask2former": "r50.*coco\\.py",

@@ -54,7 +54,7 @@ def _preference(name: str) -> tuple[Any, ...]:
     file = name.rpartition("/")[2]
     is_odd = (
         not _USUAL.search(file)
-        or bool(re.search(r"_ms\.|yoloxpose_tiny|deepfashion_", file))
+        or bool(re.search(r"_ms\.|yoloxpose_tiny|deepfashion/", name))
         or (file.startswith("r3det") and name.startswith("rotated"))
     )
     return is_odd, [not re.search(pattern, file) for pattern in _SMALL], len(name), name
@@ -108,6 +108,8 @@ def _rotated(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> 
 
 
 def _classification(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
+    if "VOC" in repr(config.get(f"{name}_evaluator")):  # whose metrics also want to know what is difficult
+        config[f"{name}_evaluator"] = dict(type="MultiLabelMetric")
     return dict(
         type="CustomDataset", ann_file=formats.labelled_images(split), data_prefix=split.images, classes=classes
     )
