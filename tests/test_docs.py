@@ -8,7 +8,7 @@ import torchvision
 from devtools import reference
 from mmcompat import cli
 from tests.cli.test_init import LAYOUTS, export
-from tests.support import ROOT, passes, python, scores
+from tests.support import ROOT, passes, python, scores, without_compiled
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -30,6 +30,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         cli.parse(command)
 
 
+@without_compiled
 def test_the_first_run_as_the_manual_gives_it(shapes, tmp_path):
     """For one epoch, and with random weights in the hub's cache."""
     export(tmp_path / "my_export", shapes, LAYOUTS["roboflow"])

@@ -26,7 +26,8 @@ def check_classes(
         yield Entry("no-instances", trained[0].table.source, "the dataset's class yields no instance")
     for dataset in datasets:
         ours, firsts = (list(map(name_key, each.classes)) for each in (dataset, datasets[0]))
-        matters = bool(ours and firsts) if dataset.lists_own_labels else sorted(ours) == sorted(firsts)
+        is_shifted = any(map(str.__ne__, ours, firsts))  # one list may end before the other
+        matters = is_shifted if dataset.lists_own_labels else sorted(ours) == sorted(firsts)
         if not (dataset.certain and datasets[0].certain) and ours != firsts and matters:
             yield _lists_differ(dataset, datasets[0])
         if dataset.lists_own_labels and not dataset.samples:

@@ -13,7 +13,7 @@ from mmcompat.data.repairs import from_content
 from mmcompat.interfaces import Split
 from mmcompat.recipes import sizing
 from mmcompat.recipes.editing import leaf_datasets
-from tests.support import passes, python, tool
+from tests.support import passes, python, tool, without_compiled
 
 STOCK_GRIDS = [40, 36, 24, 16, 12]
 # Where each split's annotations and images go.
@@ -65,6 +65,7 @@ def test_finds_the_splits_and_leaves_the_folder_alone(name, shapes, tmp_path):
     assert init(folder, "-o", tmp_path / "config.py") == 2
 
 
+@without_compiled
 def test_asks_where_the_layout_is_ambiguous(shapes, tmp_path, capsys):
     folder = export(tmp_path / "export", shapes, LAYOUTS["one file"])
     shutil.copy(folder / "annotations.json", folder / "older.json")
@@ -74,6 +75,7 @@ def test_asks_where_the_layout_is_ambiguous(shapes, tmp_path, capsys):
 
 
 @pytest.mark.patch("quotes-in-configs")
+@without_compiled
 def test_names_and_paths_stay_text_through_training(shapes, tmp_path):
     name = 'it\'s "{{ fileDirname }}" \\ {{_base_.x}}'
     folder = export(tmp_path / "o'clock {{$HOME:x}}", shapes, LAYOUTS["coco"], rename=name)

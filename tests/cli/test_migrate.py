@@ -7,6 +7,7 @@ from mmcompat.checkpoints.loading import load
 from mmcompat.recipes import editing
 from tests import support
 from tests.cli import version1
+from tests.support import without_compiled
 
 FAMILIES = [
     (version1.detectors, "detectors"),
@@ -34,6 +35,7 @@ def test_has_the_parameters_of_mmdets_own(family, own, shapes, tmp_path):
 
 
 @pytest.mark.parametrize("family", [version1.htc, version1.solov2])
+@without_compiled
 def test_trains_on_two_ranks(family, shapes, torch_home, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(torch_home))
     assert "Evaluating " in support.passes(
@@ -78,6 +80,7 @@ def as_in_version_1(state):
 
 
 @pytest.mark.parametrize("family", [version1.detectors, version1.solov2])
+@without_compiled
 def test_weights(family, shapes, tmp_path, capsys):
     config = editing.plain(dict(model=read_config(migrated(family, shapes, tmp_path)).model))
     editing.set_backbone_weights(config["model"], None)

@@ -149,9 +149,16 @@ def test_mmyolo_trains_on_labels_by_name(tmp_path):
 
 
 @only_line_3
+@pytest.mark.patch("short-evaluations")
 def test_mmpretrain(tmp_path):
     config = written("mmpretrain", "^resnet/", tmp_path, NARROW.format("head=dict(in_channels=64)"))
-    assert "accuracy/top1" in passes(on_two_ranks("mmpretrain", "train", config, "--work-dir", tmp_path / "run"))
+    (tmp_path / "val.labels.txt").write_text("1.jpg 0\n2.jpg 1\n" * 9)
+    rehearsed = tmp_path / "rehearsed.py"
+    saving = "dict(checkpoint=dict(_delete_=True, type='CheckpointHook', interval=1))"
+    rehearsed.write_text(f"_base_ = 'job.py'\nmmcompat_rehearsal = 1\ndefault_hooks = {saving}")
+    assert "accuracy/top1" in passes(on_two_ranks("mmpretrain", "train", rehearsed, "--work-dir", tmp_path / "run"))
+    facts = json.loads((tmp_path / "run/rehearsal.json").read_text())
+    assert (facts["val_images"], facts["evaluated"]) == (18, 8)
     (tmp_path / "train/3.jpg").unlink()
     (tmp_path / "val.labels.txt").write_text("1.jpg 3\n2.jpg 1\n")
     assert findings(config) == {"file-missing", "label-range"}

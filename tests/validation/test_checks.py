@@ -15,7 +15,7 @@ from mmcompat.findings import CODES
 from mmcompat.validation import inspection
 from mmcompat.validation.report import Report
 from tests.datasets import Case
-from tests.support import passes, stops, tiny, tool
+from tests.support import passes, stops, tiny, tool, without_compiled
 
 
 def first(case):
@@ -188,6 +188,7 @@ def test_random_states_are_left_as_found(tmp_path):
     assert states() == before
 
 
+@without_compiled
 def test_seeded_mutations_never_raise(tmp_path):
     from mmcompat import check_annotation_file
 

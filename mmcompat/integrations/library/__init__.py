@@ -1,3 +1,3 @@
 """What the libraries have in common. Nothing here imports one."""
 
-from mmcompat.integrations.library import toolchain  # noqa: F401
+from mmcompat.integrations.library import datasets, toolchain  # noqa: F401
