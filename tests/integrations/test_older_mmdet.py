@@ -8,9 +8,11 @@ import torch
 
 from devtools.installed import ASIDE
 from mmcompat.checkpoints.loading import load
+from mmcompat.integrations.library import base
 from mmcompat.integrations.library.cuda import cuda_means_cpu
 from mmcompat.recipes import editing
 from mmcompat.recipes.shapes import draw_dataset
+from tests.datasets import Case
 from tests.support import build_model, dialect, fresh, once, passes, python, scores, stock, torchrun
 
 CLASSES = ("triangle", "circle", "square")  # not in the file's order
@@ -35,6 +37,7 @@ def test_it_trains_and_tests_on_two_ranks(vendored, shapes, tmp_path):
     from mmcv import Config
 
     path, shipped = vendored("2.18"), ASIDE / "mmdet-2.18/mmdet/.mim"
+    tools = shutil.copytree(shipped / "tools", tmp_path / "repository/tools")
     config = editing.plain(Config.fromfile(shipped / "configs/retinanet/retinanet_r50_fpn_1x_coco.py")._cfg_dict)
     dialect.point_at(config, shapes)
     dialect.set_loaders(config, batch_size=2, workers=0)
@@ -47,11 +50,11 @@ def test_it_trains_and_tests_on_two_ranks(vendored, shapes, tmp_path):
     config.update(runner=dict(type="EpochBasedRunnerAmp", max_epochs=1), custom_imports=dict(imports=["mmcompat"]))
     Config(config).dump(str(tmp_path / "c.py"))
     flags = ["--launcher", "pytorch"]
-    trained = passes(torchrun(shipped / "tools/train.py", tmp_path / "c.py", "--work-dir", tmp_path, *flags, env=path))
+    trained = passes(torchrun(tools / "train.py", tmp_path / "c.py", "--work-dir", tmp_path, *flags, env=path))
     assert "data checked" in trained and "lacks" not in trained and "[not-checked]" not in trained
     assert load(tmp_path / "epoch_1.pth")["meta"]["mmdet_version"].startswith("2.18")
     tested = torchrun(
-        shipped / "tools/test.py", tmp_path / "c.py", tmp_path / "epoch_1.pth", "--eval", "bbox", *flags, env=path
+        tools / "test.py", tmp_path / "c.py", tmp_path / "epoch_1.pth", "--eval", "bbox", *flags, env=path
     )
     assert "data checked" in passes(tested) and scores(tested.stdout) == scores(trained) != []
 
@@ -103,3 +106,15 @@ def test_a_models_own_cuda_calls(shapes):
     for name in ("solov2-light", "gfl"):  # whose ops are not to pass through Python for nothing
         with cuda_means_cpu(build_model(stock(name, shapes).settings)), pytest.raises((AssertionError, RuntimeError)):
             torch.ones(2).cuda()
+
+
+@once
+@pytest.mark.parametrize("tool", [None, "import argparse; argparse.ArgumentParser().parse_args()"])
+def test_a_copy_without_upstreams_tool_is_not_stopped_by_the_trial(tool, tmp_path, monkeypatch):
+    if tool:
+        (tmp_path / "tools").mkdir()
+        (tmp_path / "tools/train.py").write_text(tool)
+    case = Case(tmp_path)
+    monkeypatch.setattr(base, "package_folder", lambda name: tmp_path / name)
+    case.settings["mmcompat_cfg"] = {}
+    assert case.check().ok and "not-checked" in case.codes("warning")

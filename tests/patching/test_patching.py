@@ -65,7 +65,7 @@ def test_targets_exist_and_undo_restores_them_with_their_signatures():
         return found
 
     assert [patch.target for patch in mmcompat.patches() if patch.state == "target absent"] == []
-    applied = [patch for patch in mmcompat.patches() if patch.state == "applied" and ":" in patch.target]
+    applied = [patch for patch in mmcompat.patches() if patch.state == "applied" and re.search(r"\w:", patch.target)]
     patched = [resolve(patch) for patch in applied]
     mmcompat.undo()
     try:

@@ -12,11 +12,12 @@ from typing import Any, Callable, Iterator, Protocol, Sequence
 
 from torch import nn
 
+from mmcompat.errors import UserError
 from mmcompat.interfaces import Config, Library, Trial
 from mmcompat.patching import Overlay
 from mmcompat.patching.applying import rebind
 from mmcompat.recipes.editing import dicts_in
-from mmcompat.validation.isolation import at_most, was_refused
+from mmcompat.validation.isolation import Refused, at_most, was_refused
 from mmcompat.versions import OPENMMLAB, satisfied
 
 _CONFIG, _WEIGHTS = "trial.py", "trial.pth"
@@ -39,7 +40,13 @@ def run_tool(
     make_oracle: Callable[[Trial, nn.Module, Any, Sequence[Any]], Oracle] | None = None,
 ) -> None:
     _confine(library, config, trial)
-    tool, flags = library.shipped("tools", "train.py" if trial.training else "test.py"), ["--work-dir", trial.folder]
+    try:
+        tool, flags = (
+            library.shipped("tools", "train.py" if trial.training else "test.py"),
+            ["--work-dir", trial.folder],
+        )
+    except UserError as error:
+        raise Refused(str(error)) from error
     if trial.training and not trial.evaluates and satisfied("mmcv<2"):
         flags.append("--no-validate")
     elif not trial.training:
@@ -76,7 +83,10 @@ def run_tool(
         else:
             _change_line_3(wrap, watcher)
         sys.argv = [str(tool), _CONFIG, *flags]
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        try:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        except SystemExit as error:
+            raise Refused(f"{tool} takes other arguments than upstream's") if error.code == 2 else error from None
 
 
 def _confine(library: Library, config: Config, trial: Trial) -> None:

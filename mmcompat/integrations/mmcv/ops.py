@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
 from typing import Any, Callable, Sequence
 
@@ -107,7 +108,7 @@ def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
         is_theirs = has_compiled_ops_for(tensor.device.type) or (has_compiled_ops() and torch.onnx.is_in_onnx_export())
         return (compiled if is_theirs else ours)(*args, **kwargs)
 
-    return routed
+    return functools.wraps(compiled)(routed) if inspect.isfunction(compiled) else routed
 
 
 for _module, _functions in {**_FUNCTIONS, **_ROTATED}.items():
@@ -135,9 +136,8 @@ for _ours, _name in ((rotated_features.roi_align_rotated, "RoI"), (rotated_featu
     local=True,
 )
 def route_growing(extension: Any) -> Any:
-    if has_compiled_ops():
-        return extension
-    return Overlay(extension, pixel_group=growing.pixel_group, contour_expand=growing.contour_expand)
+    ours = dict(pixel_group=growing.pixel_group, contour_expand=growing.contour_expand)
+    return Overlay(extension, **{} if has_compiled_ops() else ours)
 
 
 @replaces("op-nms", "mmcv.ops.nms:ext_module", ANY_VERSION, _IN_PLAIN_TORCH, local=True)
