@@ -16,6 +16,8 @@ from devtools.installed import ASIDE, LIBRARY, LINE
 from devtools.zoo import families, shrinking, sisters, table, trial
 from mmcompat.recipes.shapes import draw_dataset
 
+_NOT_YET = "not run"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -59,7 +61,7 @@ def main() -> None:
 
     def is_due(name: str) -> bool:
         return (
-            name not in results
+            results.get(name, _NOT_YET) == _NOT_YET
             or args.again == "all"
             or (args.again == "failed" and not results[name].startswith((trial.WORKS, trial.TIES)))
         )
@@ -68,6 +70,8 @@ def main() -> None:
     chosen = [name for name in every if re.search(args.pattern, name)]
     results = {name: result for name, result in results.items() if name in every}
     due = list(filter(is_due, chosen))
+    results.update({name: _NOT_YET for name in every if args.library and name not in results})
+    store.write_text(json.dumps(results, indent=1, sort_keys=True))
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
         for name, result in zip(due, pool.map(result_of, due)):
             results[name] = result

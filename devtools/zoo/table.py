@@ -39,11 +39,20 @@ def tables() -> str:
         others += [f"\n## {title}\n", f"Work: {', '.join(_marked(family, working[family]) for family in trained)}."]
         if compared := [_marked(family, result) for family, result in working.items() if family not in trained]:
             others.append(f"\nAgree, and were not trained: {', '.join(compared)}.")
+        if waiting := [family for family, result in results.items() if result == "not run"]:
+            others.append(f"\nNot run: {', '.join(waiting)}.")
         rows = [
-            f"| {family} | {result.replace('|', '/')} |" for family, result in results.items() if family not in working
+            f"| {family} | {_one_line(result)} |"
+            for family, result in results.items()
+            if family not in working and result != "not run"
         ]
         others += ["", "| Family | Result |", "|---|---|", *rows] if rows else []
     return "\n".join(totals + others)
+
+
+def _one_line(result: str) -> str:
+    """Without this machine's paths, or addresses."""
+    return re.sub(r"\S*/\S*/\S*", "…", result).replace("|", "/").replace("mmcompat: error: ", "")
 
 
 def _marked(family: str, result: str) -> str:
