@@ -29,6 +29,8 @@ def test_it_is_closed_owns_its_work_dir_and_ends_with_its_launcher(shapes, tmp_p
         job = subprocess.Popen([sys.executable, "-u", *command], stdout=output, stderr=subprocess.STDOUT)
     try:
         launcher = psutil.Process(job.pid)
+        while job.poll() is None and not any(path.stat().st_size for path in work_dir.glob(".*.lock")):
+            time.sleep(0.2)  # until then, children may also be the programs that it asks for their versions
         while job.poll() is None and len(family := launcher.children(recursive=True)) < 4:
             time.sleep(0.2)
         assert job.poll() is None, log.read_text()[-3000:]
