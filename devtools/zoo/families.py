@@ -40,7 +40,7 @@ _PACKAGES = {
     "LVIS": "lvis",
     "'Albu'": "albumentations",
     "InstaBoost": "instaboostfast",
-    r"mmcls\.": "mmcls",
+    r"'mmcls\.": "mmcls",
     r"mmpretrain\.": "mmpretrain",
     "TIMMBackbone": "timm",
     "BertModel": "transformers",
