@@ -153,6 +153,9 @@ class Flow(TorchFunctionMode):
     def group_norm(
         self, input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
     ) -> Tensor | None:
+        if isinstance(input, Tensor) and _needs_no_gradient(input) and not _needs_no_gradient(weight, bias):
+            # Channels-last, torch 2.10's backward writes the input's gradient to a null pointer.
+            return F.group_norm(input.contiguous(), num_groups, weight, bias, eps)
         if not _rounds_much(input, 1):
             return None
         if _has_exact_norm(input, weight, bias) and input.shape[1] % num_groups == 0:

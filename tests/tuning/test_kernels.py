@@ -75,3 +75,19 @@ def test_a_narrow_strided_1x1_does_not_corrupt_the_heap():
             both = ours, torch.conv2d(*sources, None, 2, padding)
             torch.testing.assert_close(*(torch.autograd.grad(each.square().mean(), sources) for each in both))
     """)
+
+
+def test_a_trained_group_norm_after_a_frozen_convolution():
+    fresh("""
+        import mmcompat, torch
+        from mmcv.cnn import ConvModule
+        from mmcompat.tuning import regions
+        torch.set_num_threads(1)
+        layer = ConvModule(3, 64, 3, norm_cfg=dict(type="GN", num_groups=1))
+        layer.conv.requires_grad_(False)
+        image, gradients = torch.randn(2, 3, 34, 34), []
+        for _ in ("stock", "tuned"):
+            gradients.append(torch.autograd.grad(layer(image).square().mean(), layer.gn.weight))
+            regions.tune(layer, False)
+        torch.testing.assert_close(*gradients)
+    """)
