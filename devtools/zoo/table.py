@@ -26,7 +26,10 @@ def stored(path: Path) -> dict[str, str]:
 
 
 def tables() -> str:
-    totals, others = ["| Library | Families | Work | Tie | Largest difference |", "|---|---|---|---|---|"], []
+    totals, others = (
+        ["| Library | Families | Work | Only agree | Tie | Largest difference |", "|---|---|---|---|---|---|"],
+        [],
+    )
     for library, title, line in ((name, *column) for name, columns in _COLUMNS.items() for column in columns.items()):
         results = _by_family(library, line)
         working = {family: result for family, result in results.items() if result.startswith(trial.WORKS)}
@@ -35,7 +38,8 @@ def tables() -> str:
             float(each) for result in working.values() for each in re.findall(r"(?:losses|outputs) (\S+),", result)
         ]
         trained = [family for family, result in working.items() if _ONLY_COMPARED not in result]
-        totals.append(f"| {title} | {len(results)} | {len(trained)} | {ties} | {max(figures, default=0):.0e} |")
+        counts = f"{len(results)} | {len(trained)} | {len(working) - len(trained)} | {ties}"
+        totals.append(f"| {title} | {counts} | {max(figures, default=0):.0e} |")
         others += [f"\n## {title}\n", f"Work: {', '.join(_marked(family, working[family]) for family in trained)}."]
         if compared := [_marked(family, result) for family, result in working.items() if family not in trained]:
             others.append(f"\nAgree, and were not trained: {', '.join(compared)}.")
