@@ -1,4 +1,4 @@
-"""Any of mmengine's datasets as a `DatasetView`."""
+"""What a `DatasetView` takes from its engine, whatever the library."""
 
 from __future__ import annotations
 
@@ -10,6 +10,24 @@ from mmcompat.interfaces import Instance, Layout, Sample
 
 def joined(folder: str | None, name: str | None) -> str | None:
     return None if folder is None or name is None else os.path.join(folder, name)
+
+
+class MmcvView:
+    """What the datasets of mmcv 1.x's libraries have alike."""
+
+    is_scored_apart = False
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def classes(self) -> Sequence[str]:
+        return self.dataset.CLASSES or ()
+
+    def reads_from_disk(self, image_loader: Any) -> bool:
+        return bool(image_loader.file_client_args.get("backend", "disk") == "disk")
+
+    def load(self, index: int) -> object | None:
+        return (self.dataset.prepare_test_img if self.dataset.test_mode else self.dataset.prepare_train_img)(index)
 
 
 class MmengineView:

@@ -99,10 +99,8 @@ def _is_instances(output: Any) -> bool:
     if hasattr(output, "pred_instances"):
         boxes, predicted = output.pred_instances.get("bboxes"), [k for k in output.all_keys() if k.startswith("pred")]
         return getattr(boxes, "shape", ())[1:] == (4,) and predicted == ["pred_instances"]
-    shapes = (
-        [getattr(boxes, "shape", ())[1:] for boxes in _by_class(output)] if isinstance(_by_class(output), list) else []
-    )
-    return set(shapes) in ({(5,)}, {(6,)})
+    by_class = _by_class(output)
+    return isinstance(by_class, list) and {getattr(boxes, "shape", ())[1:] for boxes in by_class} in ({(5,)}, {(6,)})
 
 
 def _by_class(output: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from mmcompat.data.building import MAP_KEY
-from mmcompat.integrations.library.views import MmengineView, joined
+from mmcompat.integrations.library.views import MmcvView, MmengineView, joined
 from mmcompat.interfaces import DatasetView, Instance, Layout, Sample
 from mmcompat.versions import satisfied
 
@@ -22,15 +22,7 @@ def _numbers_by_id(dataset: Any) -> bool:
     return any(kind.__name__.startswith("Objects365") for kind in type(dataset).__mro__)
 
 
-class Line2View:
-    is_scored_apart = False
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def classes(self) -> Sequence[str]:
-        return self.dataset.CLASSES or ()
-
+class Line2View(MmcvView):
     def layout(self) -> Layout:
         dataset = self.dataset
         return Layout(
@@ -61,17 +53,11 @@ class Line2View:
             rows = zip(boxes, labels, itertools.chain(masks, itertools.repeat(None)))
             yield info.get("id", index), [Instance(box, int(label), False, mask) for box, label, mask in rows]
 
-    def reads_from_disk(self, image_loader: Any) -> bool:
-        return bool(image_loader.file_client_args.get("backend", "disk") == "disk")
-
     def name_of(self, index: int) -> str:
         try:
             return str(os.path.join(self.dataset.img_prefix or "", self.dataset.data_infos[index]["filename"]))
         except (AttributeError, KeyError, TypeError):
             return f"index {index}"
-
-    def load(self, index: int) -> object | None:
-        return (self.dataset.prepare_test_img if self.dataset.test_mode else self.dataset.prepare_train_img)(index)
 
     def replacements(self, index: int) -> Sequence[int]:
         """Of the same orientation, which pad well together."""

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from typing import Any, Iterator, Mapping, Sequence
 
-from mmcompat.integrations.library.views import MmengineView, joined
+from mmcompat.integrations.library.views import MmcvView, MmengineView, joined
 from mmcompat.interfaces import DatasetView, Instance, Layout, Sample, Segmentation
 from mmcompat.structure import steps
 from mmcompat.versions import satisfied
@@ -35,15 +35,7 @@ def _label(before: Mapping[int, int] | None, shift: int, after: Mapping[int, int
     return (after or {}).get(value, value)
 
 
-class Line2View:
-    is_scored_apart = False
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def classes(self) -> Sequence[str]:
-        return self.dataset.CLASSES or ()
-
+class Line2View(MmcvView):
     def layout(self) -> Layout:
         """The pipeline shifts labels for the loss, and the dataset for the metric."""
         dataset = self.dataset
@@ -69,14 +61,8 @@ class Line2View:
     def instances(self) -> Iterator[tuple[object, list[Instance]]]:
         raise NotImplementedError
 
-    def reads_from_disk(self, image_loader: Any) -> bool:
-        return bool(image_loader.file_client_args.get("backend", "disk") == "disk")
-
     def name_of(self, index: int) -> str:
         return str(joined(self.dataset.img_dir or "", self.dataset.img_infos[index]["filename"]))
-
-    def load(self, index: int) -> object | None:
-        return (self.dataset.prepare_test_img if self.dataset.test_mode else self.dataset.prepare_train_img)(index)
 
     def replacements(self, index: int) -> Sequence[int]:
         return range(len(self.dataset))

@@ -85,9 +85,8 @@ def build_loader(original: Original, *args: Any, **kwargs: Any) -> Any:
     if options.get("persistent_workers") and not options.get("num_workers", options.get("workers_per_gpu")):
         say_once("persistent_workers is left off, since the loader has no workers")
         options["persistent_workers"] = False
-    if isinstance(
-        options.get("collate_fn"), dict
-    ):  # a base such as 'mmyolo::...' leaves it, and it becomes an argument
+    # A base such as 'mmyolo::...' leaves its scope there, which would become an argument.
+    if isinstance(options.get("collate_fn"), dict):
         options["collate_fn"] = {key: value for key, value in options["collate_fn"].items() if key != "_scope_"}
     loader = original(*call.args, **call.kwargs)
     prepare_loader(loader, installed_engine().on_cpu())
