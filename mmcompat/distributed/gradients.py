@@ -11,50 +11,73 @@ from torch import Tensor, nn
 
 from mmcompat.distributed import group
 
+_ENGINE = torch.autograd.Variable._execution_engine
+_PLAIN_BACKWARDS = ("mmcompat.", "mmcv.ops.", "torch.nn.")
 
-def reaching_all(loss: Tensor, model: nn.Module) -> Tensor:
+
+def reaching_all(loss: Tensor, model: nn.Module, ever_seen: set[int]) -> Tensor:
     """Collective. The same value, from which an unused head gets zeros, where DDP would wait for ever.
 
     What no rank used is left without a gradient, as under `find_unused_parameters`, so that it does not decay.
+    `ever_seen` collects the ids of the parameters that a run's graphs have shown.
     """
-    reached, seen, pending = set(), set(), [loss.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if hasattr(node, "variable"):
-                reached.add(id(node.variable))
-            pending.extend(following for following, _ in node.next_functions)
-    unused = {id(p): p for p in model.parameters() if p.requires_grad and id(p) not in reached}
-    if unused and any("Checkpoint" in type(node).__name__ for node in seen):
-        # Recomputed parts join the graph only in backward, and DDP refuses a second gradient for them.
-        unused = {id(p): p for name, p in model.named_parameters() if id(p) in unused and "head" in name.split(".")[0]}
-        for part in model.modules():
-            for parameter in part.parameters() if getattr(part, "with_cp", False) else ():
-                unused.pop(id(parameter), None)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    vote = group.start_vote([id(parameter) not in unused for parameter in trained])  # during backward
-    total = sum((parameter.flatten()[:0].sum() for parameter in unused.values()), loss)
+    trained, (reached, may_recompute) = [p for p in model.parameters() if p.requires_grad], _survey(loss)
+    ever_seen |= reached
+    missing = [parameter for parameter in trained if id(parameter) not in reached]
+    # Recomputed parts join the graph only in backward, and DDP refuses a second gradient for them.
+    unsure = [parameter for parameter in missing if may_recompute and id(parameter) not in ever_seen]
+    hooks = [each.register_hook(lambda _, key=id(each): reached.add(key)) for each in unsure]
+    total = _touching([each for each in missing if not may_recompute or id(each) in ever_seen], loss)
+    zero = loss.new_zeros(())
+    were_empty: set[int] = set()
+    votes: list[Callable[[], list[bool]]] = []
 
-    untouched = [(place, p) for place, p in enumerate(trained) if id(p) in unused]
-    were_empty: list[tuple[int, nn.Parameter]] = []
+    def begin(_: Tensor) -> None:
+        were_empty.update(id(parameter) for parameter in missing if parameter.grad is None)
+        _ENGINE.queue_callback(finish)
+
+    def finish() -> None:
+        for hook in hooks:
+            hook.remove()
+        votes.append(group.start_vote([id(parameter) in reached for parameter in trained]))
+        if unused := [parameter for parameter in unsure if id(parameter) not in reached]:
+            with torch.enable_grad():
+                _touching(unused, zero).backward()
 
     def clear() -> None:
-        is_used = vote()
-        for place, parameter in were_empty:
-            parameter.grad = parameter.grad if is_used[place] else None
+        for parameter, is_used in zip(trained, votes.pop()()) if were_empty - reached else ():
+            if not is_used and id(parameter) in were_empty:
+                parameter.grad = None
 
-    if total.requires_grad and untouched:
-        total.register_hook(lambda _: were_empty.extend(each for each in untouched if each[1].grad is None))
+    if total.requires_grad:
+        total.register_hook(begin)
         after_backward(total, clear)
     return total
 
 
+def _survey(loss: Tensor) -> tuple[set[int], bool]:
+    """The ids of the graph's leaves, and whether it holds a backward of unknown code, which may reach more."""
+    leaves, homes, seen, pending = set(), set(), set(), [loss.grad_fn]
+    while pending:
+        node: Any = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if isinstance(node, torch.autograd.function.BackwardCFunction):
+                homes.add(getattr(node, "_forward_cls").__module__)  # noqa: B009
+            elif hasattr(node, "variable"):
+                leaves.add(id(node.variable))
+            pending.extend(following for following, _ in node.next_functions)
+    return leaves, any(not home.startswith(_PLAIN_BACKWARDS) for home in homes)
+
+
+def _touching(parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
+    return sum((parameter.flatten()[:0].sum() for parameter in parameters), loss)
+
+
 def after_backward(loss: Tensor, call: Callable[[], None]) -> None:
     """DDP writes the gradients in a callback that it has yet to queue, and ours must come after that."""
-    engine = torch.autograd.Variable._execution_engine
     if loss.requires_grad:
-        loss.register_hook(lambda _: engine.queue_callback(lambda: engine.queue_callback(call)))
+        loss.register_hook(lambda _: _ENGINE.queue_callback(lambda: _ENGINE.queue_callback(call)))
 
 
 def with_every_ranks_terms(losses: dict[str, Any]) -> dict[str, Any]:

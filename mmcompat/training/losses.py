@@ -29,7 +29,7 @@ def guarded(
     loss, logged = parse(losses)
     run.loss = loss.detach()
     if isinstance(run.stepping.model, DistributedDataParallel):
-        loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model)
+        loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model, run.seen_in_graphs)
         for hook in run.hooks:
             after_backward(loss, hook.backward_ends)
     return loss, logged

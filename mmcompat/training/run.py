@@ -67,6 +67,7 @@ class Run:
         self.model: nn.Module | None = None
         self.batch: object = None
         self.loss: Tensor | None = None  # of the last step, on this rank
+        self.seen_in_graphs: set[int] = set()  # the parameters' ids
         self.datasets: list[Any] = []  # of its loaders
         self.stepping: RunnerView | None = None  # during a training step
         self.claim: Claim | None = None

@@ -25,6 +25,10 @@ def test_on_two_nodes_of_several_ranks(tmp_path):
     on_ranks(Path(__file__).parent / "ranks/exchange.py", tmp_path, ranks=5)
 
 
+def test_unused_and_recomputed_layers_get_one_process_gradients():
+    on_ranks(Path(__file__).parent / "ranks/unused.py")
+
+
 def test_a_message_runs_no_code(tmp_path):
     sound = [Entry("paths", "a").at(Severity.ERROR), {1, 2}, range(3), b"", torch.Size([2])]
     assert messages.decode(messages.encode(sound)) == sound

@@ -44,7 +44,8 @@ def set_loaders(config: ConfigDict, batch_size: int, workers: int) -> None:
     for split in ("train", "val", "test"):
         if config.get(f"{split}_dataloader"):
             config[f"{split}_dataloader"].update(num_workers=workers, persistent_workers=workers > 0)
-            config[f"{split}_dataloader"].pop("prefetch_factor", None)
+            if not workers:  # torch refuses it then
+                config[f"{split}_dataloader"].pop("prefetch_factor", None)
 
 
 def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None:
