@@ -78,7 +78,7 @@ class Settings:
         "auto",
         "fp32",
         "bf16",
-        meaning="On the CPU. 'auto' is 'bf16' in a mixed-precision config, and 'fp32' elsewhere.",
+        meaning="'auto' is 'bf16' for a mixed-precision config on the CPU, and otherwise the config's own.",
     )
     pin: bool = _choice(
         True, False, meaning="Whether CPU ranks that their launcher has not bound are pinned to cores of their own."

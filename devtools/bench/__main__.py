@@ -8,7 +8,8 @@ import warnings
 from pathlib import Path
 from typing import Callable, Iterable
 
-from devtools.bench import data, jobs, models, network, ops, ranks, rotated, starts, table
+from devtools.bench import accuracy, data, jobs, models, network, ops, ranks, rotated, starts, table
+from mmcompat.distributed.averaging import WAYS
 from mmcompat.distributed.threads import own_cores
 
 PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
@@ -17,6 +18,7 @@ PARTS: dict[str, Callable[[Path, table.Options], Iterable[table.Row | str]]] = {
     "ops": lambda folder, options: ops.measure(options.rounds),
     "rotated": lambda folder, options: rotated.measure(options.rounds),
     "network": network.measure,
+    "accuracy": accuracy.measure,
     "ranks": lambda folder, options: ranks.measure(folder),
     "loading": lambda folder, options: data.loading(folder, options.rounds),
     "scoring": lambda folder, options: data.scoring(folder, options.rounds),
@@ -39,6 +41,9 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, own_cores()}))
     parser.add_argument("--models", default="", metavar="PATTERN")
     parser.add_argument("--links", default="", metavar="PATTERN", help="such as '500mbit exact'")
+    parser.add_argument("--datasets", nargs="+", type=Path, default=[], metavar="FOLDER", help="to train and score on")
+    parser.add_argument("--gradients", nargs="+", choices=WAYS, default=["exact"], help="for those runs")
+    parser.add_argument("--init", default="", metavar="FLAGS", help="for their `mmcompat init`")
     parser.add_argument("--tasks", nargs="+", choices=[*_TASKS, "exported"], default=_TASKS)
     parser.add_argument("--bf16", action="store_true", help="time that too")
     parser.add_argument("--plain-ops", action="store_true", help="mmcompat gets no compiled ops, on a GPU either")

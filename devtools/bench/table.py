@@ -19,6 +19,9 @@ class Options(NamedTuple):
     bf16: bool
     plain_ops: bool
     links: str  # a pattern for the rate and the setting
+    datasets: Sequence[Path]
+    gradients: Sequence[str]
+    init: str  # more flags for it
 
 
 class Row(NamedTuple):

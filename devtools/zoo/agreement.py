@@ -19,6 +19,7 @@ import torch
 
 import mmcompat
 from devtools.installed import LINE, read_config
+from devtools.zoo.picks import Picks
 from devtools.zoo.trial import LARGEST_LOSS
 from devtools.zoo.weights import randomise
 from mmcompat import settings
@@ -79,7 +80,9 @@ def first_batches(config: Any) -> list[Any]:
     else:
         from mmengine.runner import Runner
 
-        options = filter(None, (config.get(f"{name}_dataloader") for name in ("train", "val")))
+        options = list(filter(None, (config.get(f"{name}_dataloader") for name in ("train", "val"))))
+        if "NonLinearNeck" in repr(config.model):  # a BatchNorm of two values gives ±1, by the sign of their gap
+            options[0] = dict(options[0], batch_size=8)
         loaders = [Runner.build_dataloader(each, seed=0) for each in options]
     reseed(0)
     return [next(iter(loader)) for loader in loaders]
@@ -100,6 +103,7 @@ def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Resul
     for name, tensor in model.state_dict().items():
         tensor.copy_(state.get(name, tensor))  # e2cnn has more in evaluation
     model.eval()
+    reseed(0)  # SegNeXt draws in evaluation too
     with torch.no_grad(), _recording(model) as outputs:
         if LINE == 2:
             from mmcv.parallel import MMDataParallel
@@ -181,17 +185,22 @@ def compare(config: Any, folder: Path) -> dict[str, Any]:
 
 
 def _best_attempt(config: Any, folder: Path, batches: list[Any], untuned: Any) -> dict[str, Any]:
-    tuned = build(config, tuning=True)
+    tuned, picks = build(config, tuning=True), Picks()
     attempts: list[tuple[float, dict[str, Any]]] = []
     for seed in range(_SEEDS):
         reseed(seed)
         randomise(untuned, lambda: losses_of(untuned, batches[0]))
         state = copy.deepcopy(untuned.state_dict())
-        against, theirs = "stock", _in_stock(config, state, batches)
+        against, theirs = "stock", _in_stock(config, state, batches, picks)
         if theirs is None:
-            against, theirs = "untuned", run(untuned, state, batches)
+            with picks.recorded():
+                against, theirs = "untuned", run(untuned, state, batches)
         found = differences(run(tuned, state, batches), theirs)
-        excess = max(found[name] / most for name, most in TOLERANCES.items())
+        if _excess(found) > 1:
+            with picks.replayed(), contextlib.suppress(IndexError):  # it made more picks
+                given = differences(run(tuned, state, batches), theirs)
+                found, against = (given, f"{against}, given its picks") if _excess(given) <= 1 else (found, against)
+        excess = _excess(found)
         rounding = differences(run(untuned, _rounded(state), batches), theirs) if excess > 1 else None
         attempts.append(
             (excess, dict(found, rounding=rounding, against=against, seed=seed, loss=theirs.losses["loss"]))
@@ -203,17 +212,23 @@ def _best_attempt(config: Any, folder: Path, batches: list[Any], untuned: Any) -
     return dict(best, agrees=excess <= 1 and abs(best["loss"]) < LARGEST_LOSS)
 
 
+def _excess(found: dict[str, float]) -> float:
+    return max(found[name] / most for name, most in TOLERANCES.items())
+
+
 def _rounded(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Off by about float32's last bit, to tell a model that is that sensitive from a fault."""
     return {k: t * (1 + 1e-7 * torch.randn(t.shape)) if t.is_floating_point() else t for k, t in state.items()}
 
 
-def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Results | None:
+def _in_stock(config: Any, state: dict[str, torch.Tensor], batches: list[Any], picks: Picks) -> Results | None:
     if not mmcv_is_compiled():
         return None
     mmcompat.undo()
     try:
-        return run(build(config, tuning=False), state, batches)
+        model = build(config, tuning=False)
+        with picks.recorded():
+            return run(model, state, batches)
     except Exception as error:  # it has no CPU kernel for an op, or a fault that a patch mends
         print(f"Stock cannot run this model: {type(error).__name__}: {error}")
         return None

@@ -105,10 +105,10 @@ def dota(split: Split, classes: tuple[str, ...]) -> str:
     return str(folder)
 
 
-def labelled_images(split: Split) -> str:
-    """By each one's first object."""
-    lines = [f"{image['file_name']} {rows[0]['category_id'] - 1}\n" for image, rows in _images(split)]
-    return _write(split, ".labels.txt", "".join(lines))
+def labelled_images(split: Split, classes: int = 3) -> str:
+    """Which take turns."""
+    lines = [f"{image['file_name']} {image['id'] % classes}\n" for image, _ in _images(split)]
+    return _write(split, f".{classes}labels.txt", "".join(lines))
 
 
 def keypoints(split: Split, count: int) -> str:
@@ -136,6 +136,29 @@ def words(split: Split, classes: tuple[str, ...]) -> str:
     one_each = [dict(row, instances=row["instances"][:1]) for row in listed]
     _write(split, ".word.json", json.dumps(dict(metainfo={}, data_list=one_each)))
     return _write(split, ".words.json", json.dumps(dict(metainfo={}, data_list=listed)))
+
+
+def receipts(split: Split, classes: tuple[str, ...]) -> str:
+    """Those words, as WildReceipt has them."""
+    lines = []
+    for image in json.loads(Path(words(split, classes)).read_text())["data_list"]:
+        boxes = [
+            dict(box=row["polygon"], text=row["text"], label=1 + classes.index(row["text"]))
+            for row in image["instances"]
+        ]
+        lines.append(json.dumps(dict(image, file_name=image["img_path"], annotations=boxes)))
+    return _write(split, ".receipts.txt", "\n".join(lines))
+
+
+def grounding(split: Split, classes: tuple[str, ...]) -> dict[str, str]:
+    """ODVG's two files."""
+    lines = []
+    for image, rows in _images(split):
+        corners = [np.cumsum(np.reshape(row["bbox"], (2, 2)), 0).ravel().tolist() for row in rows]
+        instances = [dict(bbox=box, label=row["category_id"] - 1) for box, row in zip(corners, rows)]
+        lines.append(json.dumps(dict(image, filename=image["file_name"], detection=dict(instances=instances))))
+    names = _write(split, ".odvg-names.json", json.dumps(dict(enumerate(classes))))
+    return dict(ann_file=_write(split, ".odvg.json", "\n".join(lines)), label_map_file=names)
 
 
 def lvis(split: Split) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from devtools.installed import LINE, dialect, draft_over
@@ -41,7 +42,7 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
     if library == "mmseg":  # its models name the size of their crops
         side *= 4 if "LRASPP" in repr(model) else 1  # it pools 49 pixels of its smallest map
         editing.scale_images([datasets, model], side / min(editing.sides(datasets[0])), side)
-    elif library in ("mmdet", "mmrotate", "mmyolo") and "SSD" not in repr(model):  # its anchors are made for one size
+    elif library in ("mmdet", "mmrotate", "mmyolo") and not re.search("SSD|BaseReID", repr(model)):  # made for one size
         factor = side / max(editing.sides(datasets[1]) or editing.sides(datasets[0]) or [SIDE])
         editing.scale_images(editing.sized_parts(config, datasets), factor, side)
     for node in editing.dicts_in(config):
@@ -58,7 +59,7 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
     ):
         if "num_proposals" not in repr(model):  # learnt proposals, which these counts must equal
             node.update({key: min(node[key], most) for key, most in _COUNTS.items() if isinstance(node.get(key), int)})
-    if model.get("type") == "DINO":  # its queries are picked from the image's pixels
+    if model.get("type") in ("DINO", "GroundingDINO"):  # its queries are picked from the image's pixels
         model["num_queries"] = 100
     sampler = config.get("train_dataloader", {}).get("sampler", {})
     for name in ("val", "test") if library != "mmdet" else ():
@@ -73,6 +74,8 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
             {"sampler": dict(type="DefaultSampler")} if "Aug" in str(sampler) else {}
         )
         dialect.set_schedule(config, Schedule(epochs=1, warmup_iterations=2, evaluate_every=1, log_every=1))
+    for name in (name for name in ("val", "test") if config.get(f"{name}_dataloader")):
+        config.setdefault(f"{name}_cfg", {})  # ResNeSt's config lacks them
     dialect.write_only_to_work_dir(config)
     if LINE == 2:
         config["checkpoint_config"] = dict(interval=100, save_last=False)
@@ -105,7 +108,13 @@ def _in_its_own_format(config: Any, dataset: Any, split: Split, classes: tuple[s
         _score_on(config, split, dataset["ann_file"])
     elif kind == "CocoPanopticDataset":
         _panoptic(config, dataset, split, classes)
-    elif kind in ("ReIDDataset", "ODVGDataset", "DSDLDetDataset"):
+    elif kind == "ODVGDataset":
+        dataset.update(formats.grounding(split, classes), data_root="")
+    elif kind == "ReIDDataset":
+        dataset.update(ann_file=formats.labelled_images(split, 2), data_prefix=dict(img_path=split.images))
+        (dataset["triplet_sampler"] or {}).update(num_ids=2)
+        config["val_evaluator"]["metric_options"] = dict(rank_list=[1], max_rank=1)
+    elif kind == "DSDLDetDataset":
         raise NoData(f"the script makes no data for {kind}")
 
 

@@ -11,7 +11,8 @@ from devtools.installed import LINE, dialect
 from devtools.zoo import formats
 from mmcompat.integrations import SISTERS
 from mmcompat.interfaces import Data, Library, Split
-from mmcompat.recipes import editing
+from mmcompat.recipes import editing, rendering
+from mmcompat.recipes.drafts import ConfigDraft
 
 LIBRARIES = {library.name: library for library in SISTERS}
 _DEPTHS = {"mmpose": "*/*", "mmocr": "*/*"}  # of a family's folder
@@ -21,9 +22,11 @@ _SMALL = (
     r"small|[-_]s[-_]|r50|res(net)?50|net50|s50|net121|base",
 )
 _USUAL = re.compile(r"coco|in1k|cityscapes|ade|dota|icdar2015")
+# Configs that are broken as shipped, need a download, or stand less well for their family.
+_ODD = r"_ms\.|yoloxpose_tiny|deepfashion/|upernet_r18_4xb4|eva-(mae|l|g)|milan_vit|^(?!eva/|milan/).*benchmarks/"
 _NO_DATA = {
-    "MultiModalDataPreprocessor|tokenizer|Retriever": "images with text or a gallery, and downloads no teacher",
-    "InterHand3D|WildReceipt|NYUDataset": "data of this task",
+    "MultiModalDataPreprocessor|tokenizer": "images with text, and downloads no teacher",
+    "InterHand3D|NYUDataset": "data of this task",
 }
 
 
@@ -36,11 +39,7 @@ def configs(library: Library) -> list[str]:
     root, chosen = library.shipped("configs"), []
     for family in sorted(root.glob(_DEPTHS.get(library.name, "*"))):
         names = [str(path.relative_to(root)) for path in family.rglob("*.py")]
-        names = [
-            name
-            for name in names
-            if not re.search("_base_|deploy|razor/|distillation/|benchmarks/|custom_dataset", name)
-        ]
+        names = [name for name in names if not re.search("_base_|deploy|razor/|distillation/|custom_dataset", name)]
         if names:
             chosen.append(min(names, key=_preference))
     return chosen
@@ -54,7 +53,7 @@ def _preference(name: str) -> tuple[Any, ...]:
     file = name.rpartition("/")[2]
     is_odd = (
         not _USUAL.search(file)
-        or bool(re.search(r"_ms\.|yoloxpose_tiny|deepfashion/", name))
+        or bool(re.search(_ODD, name))
         or (file.startswith("r3det") and name.startswith("rotated"))
     )
     return is_odd, [not re.search(pattern, file) for pattern in _SMALL], len(name), name
@@ -78,6 +77,10 @@ def point_at(library: str, config: Any, data: Data) -> None:
             new = _DATASETS[library](config, name, getattr(data, name), data.classes)
             old.clear()
             old.update(new, pipeline=pipelines[0])
+            if "LeNet" in text and not pipelines[0][0]["type"].startswith("Load"):  # MNIST holds its pixels
+                pipelines[0].insert(0, dict(type="LoadImageFromFile", color_type="grayscale"))
+    if "prototype" in config["model"]:  # a retriever's gallery
+        config["model"]["prototype"] = dict(config["val_dataloader"], num_workers=0, persistent_workers=False)
 
 
 def _segmentation(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
@@ -120,10 +123,12 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
     from mmpose.datasets.datasets.utils import parse_pose_metainfo
 
     old, model = dialect.dataset_of(config, name), config["model"]
-    for key in (
-        model.keys() & {"teacher_cfg", "student_cfg"} if name == "train" else ()
-    ):  # as from its repository's root
-        model.update({key: str(LIBRARIES["mmpose"].shipped(model[key])), "teacher_pretrained": None})
+    for key in model.keys() & {"teacher_cfg", "student_cfg"} if name == "train" else ():
+        inner = ConfigDraft(LIBRARIES["mmpose"], model[key].replace("configs/", "", 1)).settings["model"]
+        editing.set_backbone_weights(inner, None)
+        path = Path(split.annotations).with_name(f"{key}.py")
+        path.write_text(rendering.assignments(dict(model=inner)))
+        model.update({key: str(path), "teacher_pretrained": None})
     if old["type"] == "Human36mDataset":
         kept = {key: value for key, value in old.items() if not key.endswith("_file")}
         return dict(kept, **formats.motion(split), data_root="", indices=8 if name == "train" else 3)
@@ -139,6 +144,8 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
 
 
 def _text(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
+    if "kie_head" in config["model"]:
+        return dict(type="WildReceiptDataset", ann_file=formats.receipts(split, classes), test_mode=name != "train")
     file = formats.words(split, classes)
     file = file.replace(".words.", ".word.") if "decoder" in config["model"] else file
     for threshold in {"FCENet": ["score_thr"], "TextSnake": ["min_center_region_confidence"]}.get(
@@ -157,7 +164,6 @@ _DATASETS: dict[str, Callable[..., dict[str, Any]]] = dict(
 
 if __name__ == "__main__":
     from devtools.zoo import shrinking
-    from mmcompat.recipes.drafts import ConfigDraft
     from mmcompat.recipes.shapes import draw_dataset
 
     chosen, folder = LIBRARIES[sys.argv[1]], Path(sys.argv[3])

@@ -60,7 +60,7 @@ def _one_line(result: str) -> str:
 
 
 def _marked(family: str, result: str) -> str:
-    return family + "†" * ("from untuned" in result)
+    return family + "†" * ("from untuned" in result) + "‡" * ("given its picks" in result)
 
 
 def _by_family(library: str, line: int) -> dict[str, str]:

@@ -31,7 +31,7 @@ def randomise(model: nn.Module, forward: Callable[[], object]) -> None:
     for name, layer in model.named_modules():
         own: Any = dict(layer.named_parameters(recurse=False), **dict(layer.named_buffers(recurse=False)))
         for key in own:
-            if "embed" in key or "bias_table" in key:  # empty or zero until `init_weights`
+            if any(word in key for word in ("embed", "bias_table", "projection")):  # empty or zero until `init_weights`
                 own[key].data.normal_(0, 0.5)
         if isinstance(layer, _NORMS):
             for key, tensor in own.items():

@@ -114,10 +114,11 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     )
     data = Data(classes_of(sources), splits["train"], splits["val"], splits.get("test", splits["val"]))
 
-    ranks = args.nproc or (2 if library().engine.on_cpu() else default_ranks())
-    batch_size = args.batch_size or (1 if model == "detectors" else sizing.batch_size(len(train.table.images)))
+    on_cpu = library().engine.on_cpu()
+    ranks = args.nproc or (2 if on_cpu else default_ranks())
+    batch_size = args.batch_size or (1 if model == "detectors" else sizing.batch_size(len(train.table.images), on_cpu))
     images = len(rewritten.get("train", train.table.content)["images"])
-    schedule = sizing.schedule(images, ranks * batch_size, args.epochs)
+    schedule = sizing.schedule(images, ranks * batch_size, args.epochs, on_cpu)
     draft = starter.draft_for(library(), model, data, train.table, ranks, batch_size, schedule)
     starter.start_from(draft.settings, args.weights, args.detector)
     project = Path.cwd() if Path.cwd() in output.resolve().parents else output.resolve().parent

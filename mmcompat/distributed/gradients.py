@@ -26,7 +26,7 @@ def reaching_all(loss: Tensor, model: nn.Module, ever_seen: set[int]) -> Tensor:
     missing = [parameter for parameter in trained if id(parameter) not in reached]
     # Recomputed parts join the graph only in backward, and DDP refuses a second gradient for them.
     unsure = [parameter for parameter in missing if may_recompute and id(parameter) not in ever_seen]
-    hooks = [each.register_hook(lambda _, key=id(each): reached.add(key)) for each in unsure]
+    hooks = [each.register_hook(lambda _, own=each: reached.add(id(own))) for each in unsure]
     total = _touching([each for each in missing if not may_recompute or id(each) in ever_seen], loss)
     zero = loss.new_zeros(())
     were_empty: set[int] = set()

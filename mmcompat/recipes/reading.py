@@ -44,7 +44,10 @@ def settings_of(config: Config) -> settings.Settings:
     if given.ignore_index is None:
         given = dataclasses.replace(given, ignore_index=ignore_index(config.get("model")))
     if given.precision == "auto" and _is_mixed_precision(config):
-        given = dataclasses.replace(given, precision="bf16")
+        import torch
+
+        if given.device == "cpu" or not torch.cuda.is_available():  # a GPU keeps the config's own kind
+            given = dataclasses.replace(given, precision="bf16")
     return given
 
 

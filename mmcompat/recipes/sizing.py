@@ -14,16 +14,17 @@ _SMALL_OBJECT_CELLS = 2  # of SOLOv2's finest grid, likewise
 _COARSEST_GRID = 0.5  # of the stock config's
 _SHORTEST_LONG_SIDE = 320
 _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
+_LONGER_ON_A_GPU = 4
 _FEWEST_EPOCHS = 12
 _FEWEST_STEPS = 300
 
 
-def image_factor(table: Table, stock_sides: Sequence[int]) -> float:
-    """For the stock config's sizes: no larger than the objects need, than the images are, or than those sizes."""
+def image_factor(table: Table, stock_sides: Sequence[int], on_cpu: bool = True) -> float:
+    """For the stock config's sizes: no larger than those, than the images are, or on the CPU than the objects need."""
     sides = [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
     # An image is resized to fit both limits, so the shorter one decides for all but the widest.
     stock = min(max(stock_sides), min(stock_sides) * statistics.median(long / short for short, long in sides))
-    needed = max(_SMALL_OBJECT / _small_objects_share(table), _SHORTEST_LONG_SIDE)
+    needed = max(_SMALL_OBJECT / _small_objects_share(table), _SHORTEST_LONG_SIDE) if on_cpu else math.inf
     own = max(statistics.median(long for _, long in sides), 128)
     return float(min(needed, own, stock) / stock)
 
@@ -44,11 +45,9 @@ def _small_objects_share(table: Table) -> float:
     return max(shares[len(shares) // 4] if shares else 0, 1e-3)
 
 
-def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
-    steps = math.ceil(images / images_a_step)
-    epochs = epochs or max(
-        _FEWEST_EPOCHS, math.ceil(_FEWEST_SAMPLES / images / 10) * 10, math.ceil(_FEWEST_STEPS / steps)
-    )
+def schedule(images: int, images_a_step: int, epochs: int | None, on_cpu: bool = True) -> Schedule:
+    steps, samples = math.ceil(images / images_a_step), _FEWEST_SAMPLES * (1 if on_cpu else _LONGER_ON_A_GPU)
+    epochs = epochs or max(_FEWEST_EPOCHS, math.ceil(samples / images / 10) * 10, math.ceil(_FEWEST_STEPS / steps))
     return Schedule(
         epochs,
         warmup_iterations=max(2, min(500, epochs * steps // 15)),
@@ -59,9 +58,9 @@ def schedule(images: int, images_a_step: int, epochs: int | None) -> Schedule:
     )
 
 
-def batch_size(images: int) -> int:
+def batch_size(images: int, on_cpu: bool) -> int:
     """For a rank. A short run learns more from many small steps than from a few large ones."""
-    return 1 if images < 100 else 2
+    return 1 if on_cpu and images < 100 else 2
 
 
 def learning_rate(images_a_step: int) -> float:

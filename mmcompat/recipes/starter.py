@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from mmcompat.data.table import Table
+from mmcompat.distributed.threads import own_cores
 from mmcompat.errors import UserError
 from mmcompat.interfaces import ConfigDict, Data, DetectionLibrary, Schedule
 from mmcompat.recipes import editing, presets, sizing
@@ -13,6 +14,7 @@ from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.model import semantic_head
 
 _SPLITS = ("train", "val", "test")
+_MOST_WORKERS = 4
 _HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1k" for depth in (18, 50)}
 
 
@@ -26,7 +28,7 @@ def draft_for(
     schedule: Schedule,
 ) -> ConfigDraft:
     """`table` is the training file's."""
-    dialect = library.dialect
+    dialect, on_cpu = library.dialect, library.engine.on_cpu()
     draft = presets.draft_of(library, model)
     config = draft.settings
     datasets = [dialect.dataset_of(config, split) for split in _SPLITS]
@@ -42,12 +44,14 @@ def draft_for(
 
     stock_sides = editing.sides(datasets[1])
     if stock_sides and "SSD" not in repr(config["model"]):  # its anchors are made for one size
-        factor = sizing.image_factor(table, stock_sides)
+        factor = sizing.image_factor(table, stock_sides, on_cpu)
         editing.scale_images(editing.sized_parts(config, datasets), factor)
-    if config["model"].get("type") == "SOLOv2":
+    if on_cpu and config["model"].get("type") == "SOLOv2":
         head = config["model"]["mask_head"]
         head["num_grids"] = sizing.grids(table, head["num_grids"])
-    dialect.set_loaders(config, batch_size, workers=1)
+    dialect.set_loaders(
+        config, batch_size, workers=1 if on_cpu else max(1, min(_MOST_WORKERS, own_cores() // ranks - 1))
+    )
     optimizer = dict(type="AdamW", lr=sizing.learning_rate(ranks * batch_size), weight_decay=0.05)
     dialect.set_optimizer(config, optimizer, clip_norm=10)
     former = dialect.duration(config)

@@ -8,6 +8,8 @@ import logging
 import platform
 from pathlib import Path
 
+import torch
+
 from mmcompat import settings
 from mmcompat.log import say_once
 from mmcompat.versions import satisfied
@@ -40,10 +42,18 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)  # never
 
 
-def uses_bf16() -> bool:
+def _obstacle_on_gpu() -> str | None:
+    if not satisfied("torch>=2.1"):
+        return "torch before 2.1 cannot resize maps in it"
+    has_it = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
+    return None if has_it else "this GPU has no instructions for it"
+
+
+def uses_bf16(on_cpu: bool) -> bool:
     if settings.current().precision != "bf16":
         return False
-    obstacle = bf16_obstacle() or (None if settings.current().tuning else "tuning is off")
+    obstacle = bf16_obstacle() if on_cpu else _obstacle_on_gpu()
+    obstacle = obstacle or (None if settings.current().tuning else "tuning is off")
     if obstacle:
         say_once(f"mixed precision: staying in float32, not bfloat16, because {obstacle}", logging.WARNING)
     else:

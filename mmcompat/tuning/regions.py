@@ -40,9 +40,19 @@ _current: contextvars.ContextVar[_Region | None] = contextvars.ContextVar("regio
 
 def tune(model: nn.Module, bf16: bool) -> None:
     """Takes effect in the modules whose `__call__` goes through `call`."""
-    trunks = [getattr(part, name, None) for part in model.modules() for name in ("backbone", "neck")]
+    trunks = trunks_of(model)
     for part in model.modules():
         vars(part)["mmcompat_tuning"] = "fp32" if not bf16 else "bf16 throughout" if part in trunks else "bf16"
+
+
+def trunks_of(model: nn.Module) -> list[nn.Module]:
+    found = (getattr(part, name, None) for part in model.modules() for name in ("backbone", "neck"))
+    return [each for each in found if isinstance(each, nn.Module)]
+
+
+def is_upstreams(part: nn.Module) -> bool:
+    homes = (str(getattr(each, "__module__", "")) for each in (type(part), type(part).forward))
+    return "forward" not in vars(part) and all(home.startswith(_UPSTREAM) for home in homes)
 
 
 def is_active() -> bool:
@@ -71,7 +81,7 @@ def _call_inside(flow: Flow, module: nn.Module, stock: Callable[..., Any], args:
     if vars(module).get("mmcompat_tuning") == "bf16 throughout" and not flow.stays_in_bf16 and _takes_bf16(module):
         flow.stays_in_bf16 = True
         try:
-            return _mapped(Tensor.float, stock(*args, **kwargs), lambda tensor: tensor.dtype == torch.bfloat16)
+            return mapped(Tensor.float, stock(*args, **kwargs), lambda tensor: tensor.dtype == torch.bfloat16)
         finally:
             flow.stays_in_bf16 = False
     output = stock(*args, **kwargs)
@@ -80,15 +90,15 @@ def _call_inside(flow: Flow, module: nn.Module, stock: Callable[..., Any], args:
 
 
 def as_in_stock(node: Any) -> Any:
-    return _mapped(Tensor.contiguous, node, lambda tensor: tensor.dim() > 2 and tensor.layout == torch.strided)
+    return mapped(Tensor.contiguous, node, lambda tensor: tensor.dim() > 2 and tensor.layout == torch.strided)
 
 
-def _mapped(change: Callable[[Tensor], Tensor], node: Any, applies: Callable[[Tensor], bool]) -> Any:
+def mapped(change: Callable[[Tensor], Tensor], node: Any, applies: Callable[[Tensor], bool]) -> Any:
     if isinstance(node, Tensor):
         return change(node) if applies(node) else node
     if type(node) is dict:
-        return {key: _mapped(change, child, applies) for key, child in node.items()}
-    return type(node)(_mapped(change, child, applies) for child in node) if type(node) in (list, tuple) else node
+        return {key: mapped(change, child, applies) for key, child in node.items()}
+    return type(node)(mapped(change, child, applies) for child in node) if type(node) in (list, tuple) else node
 
 
 @contextlib.contextmanager
@@ -155,10 +165,8 @@ def _may_start(parts: list[nn.Module]) -> bool:
 
 
 def _obstacle(part: nn.Module) -> str | None:
-    kind, own = type(part), vars(part)
-    if "forward" in own or not all(
-        str(getattr(each, "__module__", "")).startswith(_UPSTREAM) for each in (kind, kind.forward)
-    ):
+    own = vars(part)
+    if not is_upstreams(part):
         return "its code is not upstream's"
     if any(map(own.get, _HOOKS)):
         return "it has a hook"

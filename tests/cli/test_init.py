@@ -109,6 +109,7 @@ def test_small_objects_keep_their_pixels_in_images_of_any_shape(width, height):
     factor = sizing.image_factor(one_object(48, width, height), [1333, 800])
     resized_by = min(1333 * factor / max(width, height), 800 * factor / min(width, height))
     assert 48 * resized_by == pytest.approx(24)
+    assert sizing.image_factor(one_object(48, width, height), [1333, 800], on_cpu=False) == 1
 
 
 def test_yolox_keeps_its_objects_and_most_epochs_of_mosaic(shapes, tmp_path):

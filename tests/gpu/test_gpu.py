@@ -103,6 +103,13 @@ def test_amp_and_moving_between_gpu_and_cpu(shapes, tmp_path):
     assert scores(mmcompat("test", tmp_path / "gpu.py", tmp_path / "epoch_2.pth", *flags, *eval_flags("segm")))
 
 
+def test_bfloat16(shapes, tmp_path):
+    draft = tiny(shapes)
+    draft.settings["mmcompat_cfg"] = dict(precision="bf16")
+    output = mmcompat("train", draft.write(tmp_path / "c.py"), "--work-dir", tmp_path, "--nproc", 1)
+    assert "mixed precision: bfloat16" in output and "Evaluating " in output
+
+
 def test_more_ranks_than_gpus(shapes, tmp_path):
     flags = ["--nproc", torch.cuda.device_count() + 1, "--work-dir", tmp_path]
     stops(

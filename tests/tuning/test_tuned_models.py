@@ -8,12 +8,14 @@ import torch
 
 from devtools.installed import LIBRARY, LINE
 from mmcompat.recipes import editing
+from mmcompat.tuning import autocast
 from mmcompat.tuning.machine import bf16_obstacle
 from tests import support
 
 
-def step(config, batch, state, **given):
+def step(config, batch, state, prepare=id, **given):
     model = support.build_model(config, given)
+    prepare(model)
     model.load_state_dict(state)
     model.train()
     torch.manual_seed(0)
@@ -47,11 +49,13 @@ def test_losses_and_gradients_are_the_untuned_ones(name, shapes):
     assert losses == pytest.approx(stock_losses, rel=1e-4) and not torch.equal(gradient, stock_gradient)
     assert (gradient - stock_gradient).norm() < 5e-3 * stock_gradient.norm()
     if not bf16_obstacle():
-        rounded, gradient = step(config, batch, state, precision="bf16")
-        assert rounded != losses and gradient.isfinite().all()
-        # Rounding reorders proposals, so the cascade's stages see other RoIs.
-        for term in (term for term in losses if term.startswith("loss_")):
-            assert rounded[term] == pytest.approx(losses[term], rel=0.1)
+        # The second is a GPU's way, which takes the device from the weights.
+        for way in (dict(precision="bf16"), dict(tuning=False, prepare=autocast.mark)):
+            rounded, gradient = step(config, batch, state, **way)
+            assert rounded not in (losses, stock_losses) and gradient.isfinite().all()
+            # Rounding reorders proposals, so the cascade's stages see other RoIs.
+            for term in (term for term in losses if term.startswith("loss_")):
+                assert rounded[term] == pytest.approx(losses[term], rel=0.1)
 
 
 @pytest.mark.patch("mixed-precision")

@@ -15,7 +15,7 @@ from mmcompat.integrations.mmcv.ops import has_compiled_ops, has_compiled_ops_fo
 from mmcompat.ops.deform_attention import deformable_attention
 from mmcompat.patching import Original, wraps
 from mmcompat.recipes.mistakes import config_mistakes
-from mmcompat.tuning import kernels, regions
+from mmcompat.tuning import autocast, kernels, regions
 from mmcompat.tuning.machine import uses_bf16
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
 
@@ -38,15 +38,17 @@ def build_checked(build: Callable[[], nn.Module], on_cpu: bool, may_tune: bool =
     require_ops(model, on_cpu)
     if on_cpu:
         convert_for_cpu(model)
-        if may_tune:
-            tune(model)
+    if may_tune:
+        tune(model, on_cpu)
     return model
 
 
-def tune(model: nn.Module) -> None:
-    bf16 = uses_bf16()
-    if settings.current().tuning:
+def tune(model: nn.Module, on_cpu: bool) -> None:
+    bf16 = uses_bf16(on_cpu)
+    if on_cpu and settings.current().tuning:
         regions.tune(model, bf16)
+    elif bf16:
+        autocast.mark(model)
 
 
 def require_ops(model: nn.Module, on_cpu: bool) -> None:
@@ -65,7 +67,8 @@ def require_ops(model: nn.Module, on_cpu: bool) -> None:
 @wraps("tuning", "mmengine.model.base_module:BaseModule.__call__", MMCV_2, _TUNED)
 @wraps("tuning", "mmcv.cnn.bricks.conv_module:ConvModule.__call__", ANY_VERSION, _TUNED)
 def call_tuned(original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return regions.call(module, functools.partial(original, module), args, kwargs)
+    call = autocast.call if autocast.is_marked(module) else regions.call
+    return call(module, functools.partial(original, module), args, kwargs)
 
 
 @wraps(

@@ -39,8 +39,9 @@ def refuse_no_layer(layer_class: Any) -> tuple[()]:
 @wraps("inference-tuning", "mmdet.apis.det_inferencer:DetInferencer._init_model", MMCV_2, _TUNED)
 def init_tuned(original: Original, *args: Any, **kwargs: Any) -> nn.Module:
     model = original(*args, **kwargs)
-    if settings.current().tuning and all(parameter.device.type == "cpu" for parameter in model.parameters()):
-        tune(model)
+    on_cpu = all(parameter.device.type == "cpu" for parameter in model.parameters())
+    tune(model, on_cpu)
+    if settings.current().tuning and on_cpu:
         keep_freed_memory()
     return model
 
