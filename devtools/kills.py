@@ -97,6 +97,7 @@ def small_job(data: Data, epochs: int) -> ConfigDraft:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100)
+    parser.add_argument("--first", type=int, default=0, help="the first job's seed, to go on from an earlier call")
     parser.add_argument("--at-once", type=int, default=1, help="jobs at a time")
     args, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="mmcompat-kills-"))
     data, kinds = draw_dataset(folder, 24, 3), ["saves", *outages.EVENTS]
@@ -124,7 +125,7 @@ def main() -> None:
 
     failures = 0
     with concurrent.futures.ThreadPoolExecutor(args.at_once) as pool:
-        for line in pool.map(outcome, range(args.jobs)):
+        for line in pool.map(outcome, range(args.first, args.first + args.jobs)):
             failures += "FAILED" in line
             print(line, flush=True)
     print(f"{args.jobs - failures} of {args.jobs} jobs finished, and lost no checkpoint")

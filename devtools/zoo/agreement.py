@@ -103,6 +103,7 @@ def run(model: Any, state: dict[str, torch.Tensor], batches: list[Any]) -> Resul
     for name, tensor in model.state_dict().items():
         tensor.copy_(state.get(name, tensor))  # e2cnn has more in evaluation
     model.eval()
+    vars(model).update({"prototype_inited": False} if "prototype_inited" in vars(model) else {})  # a gallery
     reseed(0)  # SegNeXt draws in evaluation too
     with torch.no_grad(), _recording(model) as outputs:
         if LINE == 2:
@@ -132,7 +133,7 @@ def _recording(model: Any) -> Iterator[list[torch.Tensor]]:
 
     def note(node: Any) -> None:
         if isinstance(node, torch.Tensor) and node.is_floating_point():
-            outputs.append(node.clone())
+            outputs.append(node.nan_to_num(torch.nan, 1, -1))  # padded text scores -inf
         for child in node if isinstance(node, (list, tuple)) else ():
             note(child)
 

@@ -28,7 +28,7 @@ _FIRST_CHOICE = {
     "pisa": "faster.*r50",
     "qdtrack": "mot17",
     "simple_copy_paste": "90k.*coco",
-    "sort": "^faster",  # these two trackers train nothing but their detectors
+    "sort": "^faster.*halftrain",  # these two trackers train nothing but their detectors
     "strongsort": "^yolox",
 }
 _SMALL_BACKBONE = re.compile(r"r18|r50|tiny|nano|mobile|[-_]t[-_]|400MF|w18|s50")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import functools
 import sys
 from typing import Any, Callable, Iterator
@@ -26,7 +27,7 @@ class Picks:
 
     def recorded(self) -> contextlib.AbstractContextManager[None]:
         self._by_line.clear()
-        return self._seeing(lambda earlier, own, *args, **kwargs: earlier.append(own) or own)
+        return self._seeing(lambda earlier, own, *args, **kwargs: earlier.append(_copied(own)) or own)
 
     def replayed(self) -> contextlib.AbstractContextManager[None]:
         return self._seeing(lambda earlier, own, *args, **kwargs: _tied(earlier.pop(0), own, *args, **kwargs))
@@ -47,6 +48,11 @@ class Picks:
             for owner, name in ((torch, "topk"), (Tensor, "topk"), (Tensor, "__eq__")):
                 undoing.enter_context(mock.patch.object(owner, name, seen(getattr(owner, name))))
             yield
+
+
+def _copied(pick: Any) -> Any:
+    """PointRend adds to its indices in place."""
+    return [each.detach().clone() for each in pick] if isinstance(pick, tuple) else copy.deepcopy(pick)
 
 
 def _tied(theirs: Any, own: Any, values: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,8 @@ def point_at(config: Any, data: Data, library: str = "mmdet") -> None:
     model = config["model"]
     datasets = [dialect.dataset_of(config, name) for name in ("train", "val", "test")]
     dialect.point_at(config, data)
-    editing.set_num_classes(model, len(data.classes))
+    if "ODVG" not in repr(datasets):  # whose labels are places in a prompt
+        editing.set_num_classes(model, len(data.classes))
     for name, node in zip(("train", "val", "test"), datasets):
         for dataset in editing.leaf_datasets(node or []):
             _in_its_own_format(config, dataset, getattr(data, name), data.classes)
@@ -65,6 +66,8 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
     for name in ("val", "test") if library != "mmdet" else ():
         (config.get(f"{name}_dataloader") or {}).update(batch_size=1)
     dialect.set_loaders(config, batch_size=2, workers=0)
+    if model.get("type") == "BaseReID":  # whose sample is a batch
+        config["train_dataloader"]["batch_size"] = 1
     if "source_ratio" in sampler:  # semi-supervised, and counted in iterations
         sampler.update(batch_size=2, source_ratio=[1, 1])
         config["train_cfg"].update(max_iters=2, val_interval=2)

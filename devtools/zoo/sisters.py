@@ -86,6 +86,7 @@ def point_at(library: str, config: Any, data: Data) -> None:
 def _segmentation(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
     classes = ("background", *classes)
     editing.set_num_classes(config["model"], len(classes))
+    config["model"].get("text_encoder", {}).update(dataset_name=None, vocabulary=list(classes))
     for node in editing.dicts_in(
         [
             config["model"],

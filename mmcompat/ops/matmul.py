@@ -34,6 +34,8 @@ def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
         weight = weight.contiguous()
     if _HAS_LINEAR:
         return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], "")
+    if 1 in (*rows.shape, len(weight)):  # whose layout torch 1.x mistakes
+        return rows @ weight.T
     image = rows.contiguous()[None, :, None].permute(0, 3, 1, 2)
     result = torch.mkldnn_convolution(image, weight.contiguous()[:, :, None, None], None, (0, 0), (1, 1), (1, 1), 1)
     return result.permute(0, 2, 3, 1).reshape(len(rows), -1)

@@ -56,16 +56,37 @@ def roi_align(
         pooled = torchvision.ops.roi_align(features, rois, (bins_h, bins_w), spatial_scale, sampling_ratio, aligned)
         return pooled.to(input.dtype)
 
-    left, top, right, bottom = (rois[:, 1:] * spatial_scale - (0.5 if aligned else 0)).unbind(1)
+    along_y, along_x = _axes(rois, features, (bins_h, bins_w), spatial_scale, sampling_ratio, aligned)
+    pool = _max_pool if pool_mode == "max" else _average_pool
+    return pool(features, rois[:, 0].long(), along_y, along_x).to(input.dtype)
+
+
+def coarser_roi_align(
+    input: Tensor, rois: Tensor, size: Sequence[int], fine_size: Sequence[int], scale: float, ratio: int, aligned: bool
+) -> Tensor:
+    """`roi_align` to `fine_size`, averaged down to `size`, which divides it. For some RoIs, in float32, on the CPU."""
+    rois = torch.nan_to_num(rois.detach().float(), 0, 0, 0)
+    merged = (
+        _Axis._make([*(each.reshape(len(rois), bins, -1) for each in axis[:-1]), axis.total * (fine // bins)])
+        for axis, bins, fine in zip(_axes(rois, input, fine_size, scale, ratio, aligned), size, fine_size)
+    )
+    return _average_pool(input, rois[:, 0].long(), *merged)
+
+
+def _axes(rois: Tensor, maps: Tensor, bins: Sequence[int], scale: float, ratio: int, aligned: bool) -> list[_Axis]:
+    """Along y and along x."""
+    left, top, right, bottom = (rois[:, 1:] * scale - (0.5 if aligned else 0)).unbind(1)
     shortest = -float("inf") if aligned else 1
-    along_y = sample_points(top, (bottom - top).clamp(min=shortest), bins_h, height, sampling_ratio)
-    along_x = sample_points(left, (right - left).clamp(min=shortest), bins_w, width, sampling_ratio)
-    images = rois[:, 0].long()
-    if pool_mode == "max":
-        return _max_pool(features, images, along_y, along_x).to(input.dtype)
-    table = features.permute(0, 2, 3, 1).contiguous().view(-1, channels)
+    return [
+        sample_points(start, (end - start).clamp(min=shortest), count, size, ratio)
+        for start, end, count, size in zip((top, left), (bottom, right), bins, maps.shape[2:])
+    ]
+
+
+def _average_pool(features: Tensor, images: Tensor, along_y: _Axis, along_x: _Axis) -> Tensor:
+    table = features.permute(0, 2, 3, 1).contiguous().view(-1, features.shape[1])
     pooled = SumRows.apply(table, *_average_taps(images, along_y, along_x, features.shape))
-    return in_current_layout(pooled.view(-1, bins_h, bins_w, channels).permute(0, 3, 1, 2).to(input.dtype))
+    return in_current_layout(pooled.view(*along_y.low.shape[:2], along_x.low.shape[1], -1).permute(0, 3, 1, 2))
 
 
 def sample_points(start: Tensor, length: Tensor, bins: int, size: int, sampling_ratio: int) -> _Axis:

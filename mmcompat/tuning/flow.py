@@ -15,10 +15,10 @@ from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from mmcompat.ops.matmul import product
-from mmcompat.tuning import kernels, norms
+from mmcompat.tuning import kernels, norms, pointwise
 from mmcompat.tuning.folding import Convolution, Norm, folded_bias, folded_weight
 from mmcompat.tuning.fusion import ACTIVATIONS, Fusion
-from mmcompat.tuning.onednn import CAN_FUSE, POINTWISE, Geometry
+from mmcompat.tuning.onednn import CAN_FUSE, Geometry
 from mmcompat.tuning.postponed import Placeholder, Postponed, Waiting
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
 from mmcompat.tuning.views import CopiedView
@@ -124,7 +124,7 @@ class Flow(TorchFunctionMode):
             return self._wait(Fusion(Convolution(input, weight, bias, Geometry())))
         if not kernels.suits_pointwise(input, weight):
             return F.linear(input.float(), weight, bias)
-        return kernels.on_rows(input.float(), lambda image: F.conv2d(image, weight[:, :, None, None], bias, *POINTWISE))
+        return kernels.on_rows(input.float(), lambda image: pointwise.convolve(image, weight[:, :, None, None], bias))
 
     def mm(self, left: Any, right: Any = None, **named: Any) -> Tensor | None:
         fits = not named and _is_plain(left) and _is_plain(right) and left.dim() == right.dim() == 2

@@ -14,6 +14,7 @@ from mmcompat.tuning import kept, kernels, onednn, winograd
 from mmcompat.tuning.folding import Convolution, Norm, folded_bias, folded_weight
 from mmcompat.tuning.onednn import Activation
 from mmcompat.tuning.postponed import Waiting
+from mmcompat.tuning.transposing import channels_last
 
 _RELU = Activation(torch.relu_, "relu")
 
@@ -64,7 +65,7 @@ class Fusion(Waiting):
         with torch.no_grad():
             if self.is_linear:
                 return kernels.on_rows(input, lambda image: self._convolve(image, activation)).detach()
-            return self._convolve(input.contiguous(memory_format=torch.channels_last), activation)
+            return self._convolve(channels_last(input), activation)
 
     def _convolve(self, input: Tensor, activation: Activation | None) -> Tensor:
         _, weight, bias, geometry = self.convolution
@@ -84,5 +85,5 @@ class Fusion(Waiting):
 
         kernel = onednn.Kernel(shape, geometry, make, shelf["packed"])
         if is_tiled:
-            return onednn.activated(winograd.convolve(input, winograd.at_points(kernel), shelf["bias"]), activation)
+            return onednn.activated(winograd.convolve(input, kernel, shelf["bias"]), activation)
         return onednn.convolve(input, kernel, shelf["bias"], activation)

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmcompat import choices
-from mmcompat.tuning import winograd
-from mmcompat.tuning.onednn import POINTWISE, Geometry
+from mmcompat.tuning import pointwise, winograd
+from mmcompat.tuning.onednn import Geometry
 from mmcompat.tuning.tiles import tiles_in
+from mmcompat.tuning.transposing import channels_last
 
 _FULLEST_TILES = 0.6
 _NARROWEST_STRIDED = 32  # below a vector's channels, oneDNN's strided 1x1 writes past its buffer in backward
@@ -25,14 +26,14 @@ def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geome
         (down, across), (above, beside) = geometry.stride, geometry.padding
         input = F.pad(input, (beside, beside, above, above))[:, :, ::down, ::across]
         geometry = Geometry(groups=geometry.groups)
-    input = input.contiguous(memory_format=torch.channels_last)
-    if input.dtype == torch.float32:
-        if geometry == Geometry() and weight.shape[2:] == (1, 1) and suits_pointwise(input, weight):
-            geometry = POINTWISE
-        elif suits_winograd(input, weight, geometry, "training"):
-            return winograd.Winograd.apply(input, weight, bias)
+    input = channels_last(input)
     if weight.requires_grad and 1 in weight.shape:  # or its gradient gets strides that DDP warns of
         weight = weight.reshape(-1).view(weight.shape)
+    if input.dtype == torch.float32:
+        if geometry == Geometry() and weight.shape[2:] == (1, 1) and suits_pointwise(input, weight):
+            return pointwise.convolve(input, weight, bias)
+        if suits_winograd(input, weight, geometry, "training"):
+            return winograd.Winograd.apply(input, weight, bias)
     return F.conv2d(input, weight, bias, *geometry)
 
 
@@ -67,7 +68,7 @@ def standardised(weight: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return (F.layer_norm(weight, weight.shape[1:], eps=1e-5 * biased) * (scale * biased**0.5)).add_(shift)
 
 
-def on_rows(input: Tensor, pointwise: Callable[[Tensor], Tensor]) -> Tensor:
+def on_rows(input: Tensor, layer: Callable[[Tensor], Tensor]) -> Tensor:
     """A linear layer, as a 1x1 convolution of an image with a pixel for each row."""
-    output = pointwise(input.contiguous().view(1, 1, -1, input.shape[-1]).permute(0, 3, 1, 2))
+    output = layer(input.contiguous().view(1, 1, -1, input.shape[-1]).permute(0, 3, 1, 2))
     return output.permute(0, 2, 3, 1).contiguous().view(*input.shape[:-1], -1)

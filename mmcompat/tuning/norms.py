@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmcompat.tuning.gradients import needs_plain_backward
+from mmcompat.tuning.transposing import channels_last
 
 
 def _moments(maps: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -43,9 +44,7 @@ class BatchNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         input, weight, *moments = ctx.saved_tensors
-        gradient = (
-            gradient if needs_plain_backward(gradient) else gradient.contiguous(memory_format=torch.channels_last)
-        )
+        gradient = gradient if needs_plain_backward(gradient) else channels_last(gradient)
         options = (True, ctx.eps, ctx.needs_input_grad[:3])
         return (
             *torch.ops.aten.native_batch_norm_backward(gradient, input, weight, None, None, *moments, *options),
@@ -81,7 +80,7 @@ class GroupNorm(torch.autograd.Function):
             found = iter(torch.autograd.grad(output, sources, gradient, create_graph=is_recorded))
             return (*(next(found) if each else None for each in wanted), None, None)
         gradient, sizes = (
-            gradient.contiguous(memory_format=torch.channels_last),
+            channels_last(gradient),
             (*input.shape[:2], input[0, 0].numel()),
         )
         return (

@@ -23,6 +23,7 @@ from mmcompat.ops.matmul import has_onednn
 from mmcompat.scopes import holding
 from mmcompat.tuning import kept, timing
 from mmcompat.tuning.flow import Flow
+from mmcompat.tuning.transposing import channels_first
 from mmcompat.versions import OPENMMLAB, satisfied
 
 _UPSTREAM = ("torch.nn.modules.", "mmcompat.", *(f"{name}." for name in OPENMMLAB))
@@ -59,6 +60,11 @@ def is_active() -> bool:
     return _current.get() is not None
 
 
+def would_tune(module: nn.Module) -> bool:
+    is_marked = "mmcompat_tuning" in vars(module) and not _is_compiling()
+    return is_marked and _is_eager() and not any(map(_obstacle, module.modules())) and not _has_global_hooks()
+
+
 def call(module: nn.Module, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`stock(*args, **kwargs)`, which calls `module`."""
     if _is_compiling():
@@ -90,7 +96,7 @@ def _call_inside(flow: Flow, module: nn.Module, stock: Callable[..., Any], args:
 
 
 def as_in_stock(node: Any) -> Any:
-    return mapped(Tensor.contiguous, node, lambda tensor: tensor.dim() > 2 and tensor.layout == torch.strided)
+    return mapped(channels_first, node, lambda tensor: tensor.dim() > 2 and tensor.layout == torch.strided)
 
 
 def mapped(change: Callable[[Tensor], Tensor], node: Any, applies: Callable[[Tensor], bool]) -> Any:
@@ -154,7 +160,7 @@ def _may_start(parts: list[nn.Module]) -> bool:
     first = next(parts[0].parameters(), None)
     if first is None or first.device.type != "cpu" or first.dtype != torch.float32:
         return False
-    if any(getattr(every_module, f"_global{hooks}", None) for hooks in _HOOKS):
+    if _has_global_hooks():
         say_once("tuning stands down while there is a hook on every module")
         return False
     for part in parts:
@@ -162,6 +168,10 @@ def _may_start(parts: list[nn.Module]) -> bool:
             say_once(f"tuning leaves {type(part).__name__}, and the layers beside it, as in stock: {obstacle}")
             return False
     return True
+
+
+def _has_global_hooks() -> bool:
+    return any(getattr(every_module, f"_global{hooks}", None) for hooks in _HOOKS)
 
 
 def _obstacle(part: nn.Module) -> str | None:

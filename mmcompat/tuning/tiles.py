@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmcompat.ops.matmul import product_by_onednn
 from mmcompat.ops.sampling import crossed_taps, sum_rows
 
 _SIDE, _POINTS = 4, 6
@@ -63,15 +64,14 @@ class Band(NamedTuple):
         return maps.permute(0, 2, 3, 1)[self.images.start : self.images.stop, rows]
 
     def to_points(self, maps: Tensor, is_input: bool) -> Tensor:
-        """An image with a pixel for each tile, whose channels are (point, channel)."""
+        """As (tile, point, channel)."""
         points = self._matrix(is_input, True)(self.of(maps, is_input).reshape(-1, maps.shape[1]))
-        return points.view(1, 1, -1, PLANES * maps.shape[1]).permute(0, 3, 1, 2)
+        return points.view(-1, PLANES, maps.shape[1])
 
     def from_points(self, points: Tensor, is_input: bool) -> Tensor:
         """By the transposed matrix."""
-        channels = points.shape[1] // PLANES
-        pixels = self._matrix(is_input, False)(points.permute(0, 2, 3, 1).reshape(-1, channels))
-        return pixels.view(len(self.images), -1, self.width, channels)
+        pixels = self._matrix(is_input, False)(points.flatten(0, 1))
+        return pixels.view(len(self.images), -1, self.width, points.shape[2])
 
     def _matrix(self, is_input: bool, to_points: bool) -> _Sparse:
         return _sparse(len(self.images), len(self.rows), self.width, self.margins if is_input else None, to_points)
@@ -132,22 +132,16 @@ def _sparse(images: int, height: int, width: int, margins: tuple[int, int] | Non
     return _Sparse((rows + image * per_image).flatten(), weights, (starts.int() + image * len(rows)).flatten())
 
 
-def kernel_to_points(weight: Tensor) -> Tensor:
-    """The kernel of a 1x1 convolution with a group for each point."""
-    by_tap = weight.permute(2, 3, 0, 1).reshape(-1, weight.shape[1])
-    return _of_kernels(len(weight), True)(by_tap)[:, :, None, None]
+def by_tap(weight: Tensor) -> Tensor:
+    """As (tap, output, input)."""
+    return weight.permute(2, 3, 0, 1).contiguous().flatten(0, 1)
 
 
-def kernel_from_points(points: Tensor) -> Tensor:
-    outputs = len(points) // PLANES
-    return _of_kernels(outputs, False)(points.flatten(1)).view(3, 3, outputs, -1).permute(2, 3, 0, 1)
+def kernel_to_points(taps: Tensor, points: slice = slice(None)) -> Tensor:
+    """As (point, output, input)."""
+    return product_by_onednn(_OF_KERNEL[points], taps.flatten(1)).view(-1, *taps.shape[1:])
 
 
-@functools.lru_cache(maxsize=None)
-def _of_kernels(outputs: int, to_points: bool) -> _Sparse:
-    """From (tap, output channel) to (point, output channel), or back."""
-    matrix = _OF_KERNEL if to_points else _OF_KERNEL.T
-    rows = (torch.arange(outputs)[:, None] + torch.arange(matrix.shape[1]) * outputs).expand(len(matrix), -1, -1)
-    weights = matrix[:, None].expand_as(rows)
-    counts = (weights != 0).sum(2).flatten()
-    return _Sparse(rows[weights != 0].int(), weights[weights != 0], (counts.cumsum(0) - counts).int())
+def add_from_points(taps: Tensor, at_points: Tensor, points: slice) -> None:
+    """By the transposed matrix."""
+    taps.flatten(1).addmm_(_OF_KERNEL[points].T, at_points.flatten(1))

@@ -39,7 +39,7 @@ def of_this_machine() -> Mapping[str, int]:
 @functools.lru_cache(maxsize=None)
 def _cached(threads: int) -> Mapping[str, int]:
     limits = sorted(each for each in os.environ.items() if each[0].endswith(("_CPU_ISA", "_ENABLE_INSTRUCTIONS")))
-    name = f"choices-{cache.digest(processor(), torch.__version__, threads, limits, list(choices.DEFAULTS))}"
+    name = f"choices-{cache.digest(processor(), torch.__version__, threads, limits, dict(choices.DEFAULTS))}"
     if (known := cache.read(name)) is not None:
         return known
     say_once("timing this machine's convolutions, once")
@@ -106,5 +106,5 @@ def _training(width: int, tiles: int) -> _Ways:
 def _inference(width: int, tiles: int) -> _Ways:
     input, shape = _maps(width, 16 * tiles), (width, width, 3, 3)
     direct = onednn.Kernel(shape, winograd.GEOMETRY, lambda: input.new_ones(shape), {})
-    tiled = winograd.at_points(direct._replace(packed={}))
+    tiled = direct._replace(packed={})
     return lambda: onednn.convolve(input, direct, None), lambda: winograd.convolve(input, tiled, None)

@@ -140,6 +140,21 @@ def test_solov2s_loss_takes_each_images_features_without_a_copy(shapes):
     assert "SplitBackward0" in sources and "IndexBackward0" not in sources
 
 
+@pytest.mark.patch("semantic-rois")
+@pytest.mark.parametrize("family", ["htc/htc_r50_fpn_1x_coco.py", "scnet/scnet_r50_fpn_1x_coco.py"])
+def test_a_boxs_semantic_features_are_pooled_once(family):
+    head, scores, largest = build(family).roi_head.eval(), [], []
+    maps = [torch.randn(1, 256, 32 >> level, 40 >> level) for level in range(4)]
+    rois = torch.tensor([[0, 3, 5, 90, 70], [0, 60, 20, 170, 66.5]])
+    for _ in range(2):
+        with torch.no_grad(), torch.profiler.profile(record_shapes=True) as seen:
+            scores.append(head._bbox_forward(1, maps, rois, semantic_feat=maps[1])["cls_score"])
+        largest.append(any([2, 256, 14, 14] in event.input_shapes for event in seen.events()))
+        head.semantic_roi_extractor.register_forward_hook(lambda *_: None)  # which has to see stock's
+    assert largest == [False, True]
+    torch.testing.assert_close(*scores, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.patch("string-ids")
 def test_a_category_id_of_several_letters(tmp_path):
     case = Case(tmp_path)

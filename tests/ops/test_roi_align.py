@@ -6,7 +6,7 @@ import torchvision
 from mmcv import ops
 from mmcv.ops.roi_align import RoIAlignFunction
 
-from mmcompat.ops.roi_align import sample_points
+from mmcompat.ops.roi_align import coarser_roi_align, sample_points
 from tests.ops.oracle import assert_same_with_gradients
 from tests.support import only_compiled
 
@@ -58,3 +58,19 @@ def test_a_huge_roi_lists_only_the_samples_near_the_map(channels):
     wanted = torchvision.ops.roi_align(features, rois, 3, 1, 0, True)
     torch.testing.assert_close(ops.roi_align(features, rois, 3), wanted, atol=1e-12, rtol=1e-6)
     assert sample_points(torch.tensor([-1e6]), torch.tensor([2e6]), 7, 9, 0).low.numel() < 200
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_coarser_bins_are_the_means_of_finer_ones(seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    size = pick.randint(1, 7), pick.randint(1, 7)
+    options = [side * pick.randint(1, 3) for side in size], pick.choice([0.5, 1]), pick.choice([0, 2]), seed % 2 == 0
+    corners = torch.rand(9, 2) * 40 - 8
+    rois = torch.cat([torch.randint(2, (9, 1)), corners, corners + torch.rand(9, 2) * 30], 1)
+    assert_same_with_gradients(
+        lambda maps: coarser_roi_align(maps, rois, size, *options),
+        lambda maps: torch.nn.functional.adaptive_avg_pool2d(torchvision.ops.roi_align(maps, rois, *options), size),
+        torch.randn(2, 9, 21, 17),
+        tolerance=1e-4,
+    )

@@ -9,6 +9,7 @@ from torch import nn
 from mmcompat.tuning import kernels, winograd
 from mmcompat.tuning.onednn import Geometry
 from mmcompat.tuning.row_pairs import convolve_row_pairs, row_kernels
+from mmcompat.tuning.transposing import channels_first, channels_last
 from mmcompat.tuning.winograd import Winograd
 from tests.ops.oracle import assert_same_with_gradients
 from tests.support import fresh
@@ -19,8 +20,10 @@ def test_winograd_is_a_convolution(seed, monkeypatch):
     pick = random.Random(seed)
     for name in ("_TILES_AT_ONCE", "_TILES_AT_ONCE_IN_BACKWARD"):
         monkeypatch.setattr(winograd, name, pick.choice([1, 7, 500]))
+    monkeypatch.setattr(winograd, "_MOST_WEIGHTS_A_POINT", 400 * (seed % 2))
     torch.manual_seed(seed)
     images, channels, outputs = pick.choice([1, 3, 70]), pick.randint(1, 20), pick.randint(1, 20)
+    outputs = channels if seed % 4 == 0 else outputs
     image = torch.randn(images, channels, pick.randint(1, 19), pick.randint(1, 19))
     assert_same_with_gradients(
         lambda *tensors: Winograd.apply(*tensors).mul_(2),
@@ -52,7 +55,9 @@ def test_winograd_gives_exact_zeros_where_a_convolution_does(monkeypatch):
     assert torch.equal(Winograd.apply(image, weight, None) == 0, torch.conv2d(image, weight, None, 1, 1) == 0)
 
 
-@pytest.mark.parametrize("channels, outputs, stride", [(200, 130, 1), (130, 300, 2), (300, 3, 1)])
+@pytest.mark.parametrize(
+    "channels, outputs, stride", [(200, 130, 1), (130, 300, 2), (300, 3, 1), (600, 300, 1), (260, 520, 1)]
+)
 def test_pointwise_convolution(channels, outputs, stride):
     layer = nn.Conv2d(channels, outputs, 1, stride)
     assert_same_with_gradients(
@@ -61,6 +66,18 @@ def test_pointwise_convolution(channels, outputs, stride):
         *(torch.randn(2, channels, 40, 39), layer.weight.detach(), layer.bias.detach()),
         tolerance=1e-3,
     )
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 64, 33, 40), (3, 5, 70, 91), (2, 1, 200, 200), (2, 40000, 1, 1), (4, 300, 1, 60)]
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_change_of_layout_changes_nothing_else(shape, layout):
+    source = torch.randn(shape[0] + 1, *shape[1:]).contiguous(memory_format=layout).requires_grad_()
+    for change, wanted in ((channels_first, torch.contiguous_format), (channels_last, torch.channels_last)):
+        changed, pull = change(source.clone()[1:]), torch.randn(shape)
+        assert changed.is_contiguous(memory_format=wanted) and changed.equal(source[1:])
+        assert torch.autograd.grad(changed.mul_(2), source, pull)[0][1:].equal(2 * pull)
 
 
 def test_a_narrow_strided_1x1_does_not_corrupt_the_heap():

@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextvars
 from typing import Any
 
+import torch
+
 from mmcompat.ops.masks import boxes_of_masks
+from mmcompat.ops.roi_align import coarser_roi_align
 from mmcompat.patching import Original, Overlay, arguments, replaces, wraps
 from mmcompat.scopes import holding
+from mmcompat.tuning import regions
 from mmcompat.versions import ANY_VERSION, MMCV_1, MMCV_2
 
 
@@ -85,6 +89,36 @@ def split_features_once(original: Original, *args: Any, **kwargs: Any) -> Any:
     if features.device.type == "cpu" and "mmcompat_tuning" in vars(args[0]):
         call.arguments["mask_feats"] = _SplitByImage(features, parts=features.split(1))
     return original(*call.args, **call.kwargs)
+
+
+_AT_ONCE = "On the CPU, a box's semantic features are pooled straight to its size, and not through four times as many."
+
+
+@wraps(
+    "semantic-rois", "mmdet.models.roi_heads.htc_roi_head:HybridTaskCascadeRoIHead._bbox_forward", ANY_VERSION, _AT_ONCE
+)
+@wraps("semantic-rois", "mmdet.models.roi_heads.scnet_roi_head:SCNetRoIHead._bbox_forward", ANY_VERSION, _AT_ONCE)
+def pool_semantics_once(original: Original, head: Any, stage: int, *args: Any, **kwargs: Any) -> Any:
+    extractors: Any = getattr(head, "semantic_roi_extractor", None), head.bbox_roi_extractor[stage]
+    if not (all(map(_is_plain_extractor, extractors)) and regions.would_tune(head)):
+        return original(head, stage, *args, **kwargs)
+    fine, coarse = (each.roi_layers[0] for each in extractors)
+
+    def extract(maps: Any, rois: Any) -> Any:
+        divides = not any(more % fewer for more, fewer in zip(fine.output_size, coarse.output_size))
+        if not (
+            divides and len(rois) and len(maps) == 1 and maps[0].device.type == "cpu" and maps[0].dtype == torch.float32
+        ):
+            return head.semantic_roi_extractor(maps, rois)
+        options = fine.output_size, fine.spatial_scale, fine.sampling_ratio, fine.aligned
+        return coarser_roi_align(maps[0], rois, coarse.output_size, *options)
+
+    return original(Overlay(head, semantic_roi_extractor=extract), stage, *args, **kwargs)
+
+
+def _is_plain_extractor(extractor: Any) -> bool:
+    layer: Any = extractor.roi_layers[0] if type(extractor).__name__ == "SingleRoIExtractor" else None
+    return type(layer).__name__ == "RoIAlign" and layer.pool_mode == "avg" and not layer.use_torchvision
 
 
 _BOXES = "SOLO's boxes, which are all zero, are those of its masks."
