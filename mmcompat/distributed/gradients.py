@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from mmcompat.distributed import group
+from mmcompat.distributed import graphs, group
 
 _ENGINE = torch.autograd.Variable._execution_engine
 _PLAIN_BACKWARDS = ("mmcompat.", "mmcv.ops.", "torch.nn.")
@@ -21,7 +21,9 @@ def reaching_all(loss: Tensor, model: nn.Module, ever_seen: set[int]) -> Tensor:
     What no rank used is left without a gradient, as under `find_unused_parameters`, so that it does not decay.
     `ever_seen` collects the ids of the parameters that a run's graphs have shown.
     """
-    trained, (reached, may_recompute) = [p for p in model.parameters() if p.requires_grad], _survey(loss)
+    trained, nodes = [p for p in model.parameters() if p.requires_grad], graphs.nodes_of(loss)
+    reached = {id(node.variable) for node in nodes if graphs.is_leaf(node)}
+    may_recompute = graphs.has_other_backwards(nodes, _PLAIN_BACKWARDS)
     ever_seen |= reached
     missing = [parameter for parameter in trained if id(parameter) not in reached]
     # Recomputed parts join the graph only in backward, and DDP refuses a second gradient for them.
@@ -53,21 +55,6 @@ def reaching_all(loss: Tensor, model: nn.Module, ever_seen: set[int]) -> Tensor:
         total.register_hook(begin)
         after_backward(total, clear)
     return total
-
-
-def _survey(loss: Tensor) -> tuple[set[int], bool]:
-    """The ids of the graph's leaves, and whether it holds a backward of unknown code, which may reach more."""
-    leaves, homes, seen, pending = set(), set(), set(), [loss.grad_fn]
-    while pending:
-        node: Any = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if isinstance(node, torch.autograd.function.BackwardCFunction):
-                homes.add(getattr(node, "_forward_cls").__module__)  # noqa: B009
-            elif hasattr(node, "variable"):
-                leaves.add(id(node.variable))
-            pending.extend(following for following, _ in node.next_functions)
-    return leaves, any(not home.startswith(_PLAIN_BACKWARDS) for home in homes)
 
 
 def _touching(parameters: list[nn.Parameter], loss: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mmcompat.data.loading.collate import files_in
-from mmcompat.distributed import group, job
+from mmcompat.distributed import graphs, group, job
 from mmcompat.distributed.gradients import after_backward, reaching_all
 from mmcompat.errors import UserError
 from mmcompat.training.run import Run
@@ -30,6 +30,8 @@ def guarded(
     run.loss = loss.detach()
     if isinstance(run.stepping.model, DistributedDataParallel):
         loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model, run.seen_in_graphs)
+        if loss.device.type == "cpu" and group.world_size() > 1 and run.settings.tuning:
+            graphs.finish_weights_early(loss)
         for hook in run.hooks:
             after_backward(loss, hook.backward_ends)
     return loss, logged

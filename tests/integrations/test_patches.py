@@ -155,6 +155,16 @@ def test_a_boxs_semantic_features_are_pooled_once(family):
     torch.testing.assert_close(*scores, rtol=1e-4, atol=1e-5)
 
 
+@only_line_2
+@pytest.mark.patch("quiet-git")
+def test_git_says_nothing_outside_a_repository(tmp_path, monkeypatch, capfd):
+    from mmcv.utils import get_git_hash
+
+    monkeypatch.chdir(tmp_path)
+    get_git_hash()
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.patch("string-ids")
 def test_a_category_id_of_several_letters(tmp_path):
     case = Case(tmp_path)

@@ -21,8 +21,9 @@ _NEWEST_RUN = {"mmcv": {1: 7, 2: 2}, "mmdet": {2: 28, 3: 3}}  # the minor versio
 _LIMITS = re.compile(r"""(?im)^ *(mmcv|mmdet)_(min|max)(?:imum_version)? = ['"](.+?)['"]""")
 _REMOVED = dict(int=int, float=float, bool=bool, object=object, str=str, complex=complex, long=int, int0=np.intp)
 _REMOVED.update(float_=np.float64, bool8=np.bool_, Inf=np.inf, NaN=np.nan, in1d=np.isin, product=np.prod)  # type: ignore[call-overload]
+_SCORERS = ("xtcocotools", "lvis", "cityscapesscripts", "panopticapi", "trackeval")
 # Research repositories keep their own code in the last two.
-_ALIAS_USERS = (*LIBRARIES, "mmcv", "e2cnn", "imgaug", "xtcocotools", "lvis", "projects", "mmcv_custom")
+_ALIAS_USERS = (*LIBRARIES, "mmcv", "e2cnn", "imgaug", *_SCORERS, "projects", "mmcv_custom")
 
 
 @replaces(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from typing import Any
 
 import numpy as np
 
-from mmcompat.patching import Original, wraps
+from mmcompat.patching import Original, Overlay, replaces, wraps
 from mmcompat.versions import MMCV_1, MMCV_2
 
 _PLAIN_NUMBERS = "numpy 2 prints `np.float32(0.5)`, which makes the dumped config unreadable."
@@ -72,3 +73,14 @@ class _Turn(float):
 )
 def turn_either_way(original: Original, img: Any, hue_factor: float, *args: Any, **kwargs: Any) -> Any:
     return original(img, _Turn(hue_factor), *args, **kwargs)
+
+
+@replaces(
+    "quiet-git",
+    "mmcv.utils.version_utils:subprocess",
+    MMCV_1,
+    "Outside a repository, git's `fatal: not a git repository` does not reach the terminal.",
+    local=True,
+)
+def hide_gits_errors(subprocess: Any) -> Overlay:
+    return Overlay(subprocess, Popen=functools.partial(subprocess.Popen, stderr=subprocess.DEVNULL))
