@@ -57,6 +57,8 @@ def serve_store(address: str, port: int) -> Any:
     if address == LOOPBACK and satisfied("torch>=2.1"):  # by itself it listens on every interface
         listener = socket.create_server((LOOPBACK, port), backlog=socket.SOMAXCONN)
         port, options["master_listen_fd"] = listener.getsockname()[1], listener.detach()
+        if satisfied("torch>=2.4,<2.8"):  # whose default server takes no socket
+            options["use_libuv"] = False
     elif not port:
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from mmcompat import choices, settings
+from mmcompat.versions import satisfied
 
-_HAS_LINEAR = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# In torch 2.0 it insists on an activation.
+_HAS_LINEAR = satisfied("torch>=2.1") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def has_onednn() -> bool:
