@@ -42,7 +42,7 @@ def main() -> None:
     os.environ["MMCOMPAT_DISABLE"] = str(int(args.stock))  # for the ranks
     kind = "-stock" * args.stock + "-compared" * args.compare_only + "-checked" * args.check
     library = sisters.LIBRARIES.get(args.library) or LIBRARY
-    aside = [str(ASIDE / name) for name in ("sisters", *["zoo"] * (not args.library))]
+    aside = [str(ASIDE / name) for name in ("sisters", *["zoo"] * (args.library in (None, "mmocr")))]
     sys.path += aside
     os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), *aside])  # for the ranks' server
     if args.library:

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import importlib
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
@@ -148,7 +149,7 @@ def _recording(model: Any) -> Iterator[list[torch.Tensor]]:
     parts = {
         type(part)
         for name, part in model.named_modules()
-        if name.endswith(("backbone", "neck")) or type(part).__name__.endswith("Head")
+        if re.search(r"(backbone|neck|image_encoder\.\d)$", name) or type(part).__name__.endswith("Head")
     }
     parts = parts or {type(part) for part in model.children()}
     owners: set[Any] = {next(base for base in kind.__mro__ if "forward" in vars(base)) for kind in parts}

@@ -121,6 +121,20 @@ def keypoints(split: Split, count: int) -> str:
     return _write(split, f".{count}keypoints.json", json.dumps(coco))
 
 
+def hands(split: Split) -> dict[str, str]:
+    """InterHand's three files. The camera is as far as its focal length, so a joint's pixel is about its place."""
+    coco, joints = json.loads(Path(keypoints(split, 42)).read_text()), {}
+    for image in coco["images"]:
+        image.update(capture=0, camera="a", frame_idx=image["id"])
+    for row in reversed(coco["annotations"]):
+        row.update(joint_valid=[1] * 42, hand_type="interacting", hand_type_valid=1)
+        joints[row["image_id"]] = dict(world_coord=np.reshape(row["keypoints"], (-1, 3)).tolist())
+    camera = dict(campos=[0, 0, -1000], camrot=np.eye(3).tolist(), focal=[1000, 1000], princpt=[0, 0])
+    cameras = {0: {key: dict(a=value) for key, value in camera.items()}}
+    contents = dict(ann_file=coco, camera_param_file=cameras, joint_file={0: joints})
+    return {key: _write(split, f".{key}.json", json.dumps(content)) for key, content in contents.items()}
+
+
 def words(split: Split, classes: tuple[str, ...]) -> str:
     """In mmocr's format, where each object's box holds its class's name."""
 

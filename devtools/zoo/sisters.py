@@ -23,10 +23,10 @@ _SMALL = (
 )
 _USUAL = re.compile(r"coco|in1k|cityscapes|ade|dota|icdar2015")
 # Configs that are broken as shipped, need a download, or stand less well for their family.
-_ODD = r"_ms\.|yoloxpose_tiny|deepfashion/|upernet_r18_4xb4|eva-(mae|l|g)|milan_vit|^(?!eva/|milan/).*benchmarks/"
+_ODD = r"_ms\.|yoloxpose_tiny|upernet_r18_4xb4|eva-(mae|l|g)|milan_vit|^(?!eva/|milan/).*benchmarks/"
 _NO_DATA = {
     "MultiModalDataPreprocessor|tokenizer": "images with text, and downloads no teacher",
-    "InterHand3D|NYUDataset": "data of this task",
+    "NYUDataset": "data of this task",
 }
 
 
@@ -133,7 +133,10 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
     if old["type"] == "Human36mDataset":
         kept = {key: value for key, value in old.items() if not key.endswith("_file")}
         return dict(kept, **formats.motion(split), data_root="", indices=8 if name == "train" else 3)
+    if old["type"] == "InterHand3DDataset":
+        return dict(old, **formats.hands(split), data_root="", data_prefix=dict(img=split.images))
     skeleton = old.get("metainfo") or getattr(datasets, old["type"]).METAINFO
+    skeleton = skeleton or dict(from_file=f"deepfashion_{old['subset']}.py")
     file = formats.keypoints(split, parse_pose_metainfo(skeleton)["num_keypoints"])
     if name != "train":
         by_coco = config[f"{name}_evaluator"] if isinstance(config[f"{name}_evaluator"], dict) else {}
@@ -146,7 +149,8 @@ def _pose(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
 
 def _text(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
     if "kie_head" in config["model"]:
-        return dict(type="WildReceiptDataset", ann_file=formats.receipts(split, classes), test_mode=name != "train")
+        files = dict(ann_file=formats.receipts(split, classes), data_prefix=dict(img_path=split.images))
+        return dict(type="WildReceiptDataset", **files, test_mode=name != "train")
     file = formats.words(split, classes)
     file = file.replace(".words.", ".word.") if "decoder" in config["model"] else file
     for threshold in {"FCENet": ["score_thr"], "TextSnake": ["min_center_region_confidence"]}.get(
