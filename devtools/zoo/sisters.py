@@ -157,6 +157,8 @@ def _text(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dic
         config["model"]["type"], ()
     ):
         config["model"]["det_head"]["postprocessor"][threshold] = 0.98  # or random weights keep it busy for an hour
+    if config["model"]["type"] == "DRRG":  # likewise
+        config["model"]["det_head"]["center_region_thr"] = 0.98
     if "decoder" in config["model"] and name != "train":
         config[f"{name}_evaluator"]["dataset_prefixes"] = ["drawn"]
     dataset = dict(type="OCRDataset", ann_file=file, data_prefix=dict(img_path=split.images), test_mode=name != "train")

@@ -64,7 +64,9 @@ def _objects(shapes: list[Row], collector: Collector, file: Path) -> Iterator[tu
     groups: dict[tuple[str, object], list[Row]] = {}
     for place, shape in enumerate(shapes):
         label, group = str(shape["label"]).strip(), shape.get("group_id")
-        if shape.get("shape_type") in _WITHOUT_AREA or label in _NO_CLASSES:
+        if shape["label"] is None or not label:
+            collector.entries.append(Entry("annotation-entry", str(file), f"shape {place + 1} has no label"))
+        elif shape.get("shape_type") in _WITHOUT_AREA or label in _NO_CLASSES:
             collector.entries.append(Entry("shapes-left-out", str(file), f"{shape.get('shape_type')} {brief(label)}"))
         else:
             groups.setdefault((label, place if group is None else f"group {group}"), []).append(shape)

@@ -72,6 +72,8 @@ def _add_line(collector: Collector, line: str, classes: _Classes, width: int, he
     if max(map(abs, values)) > _FURTHEST_OUTSIDE:
         return f"{brief(line)} is not in shares of the image, from 0 to 1"
     name = classes.names.get(int(label), f"{label:g}")
+    if not name.strip():
+        return f"class {label:g} has a blank name in the export's list"
     pixels = [round(value * (height if place % 2 else width), 3) for place, value in enumerate(values)]
     if is_box:
         collector.add_object(name, [pixels[0] - pixels[2] / 2, pixels[1] - pixels[3] / 2, *pixels[2:]])

@@ -70,6 +70,14 @@ def test_a_wrong_yolo_line_is_named(line, words, shapes, tmp_path):
     assert entry.file.endswith("a.txt:2") and words in entry.note
 
 
+def test_an_object_without_a_name_makes_no_class(shapes, tmp_path):
+    unnamed = [dict(label=label, shape_type="rectangle", points=[[3, 2], [9, 9]]) for label in (None, " ")]
+    put(tmp_path / "a.json", json.dumps(dict(shapes=unnamed, imageWidth=99, imageHeight=99)))
+    tables = labelme.read(str(tmp_path)), one_yolo_file(shapes, tmp_path, "0 .5 .5 .5 .5", "names: ['', b]")
+    assert [[entry.code for entry in table.entries] for table in tables] == [["annotation-entry"] * n for n in (2, 1)]
+    assert not any(table.instances for table in tables)
+
+
 def test_two_lists_of_classes_have_to_agree(shapes, tmp_path):
     put(tmp_path / "classes.txt", "1\nno")
     with pytest.raises(UserError, match="list other classes"):
