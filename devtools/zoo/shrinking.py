@@ -64,7 +64,7 @@ def shrink(config: Any, data: Data, side: int = SIDE, library: str = "mmdet") ->
         model["num_queries"] = 100
     sampler = config.get("train_dataloader", {}).get("sampler", {})
     for name in ("val", "test") if library != "mmdet" else ():
-        (config.get(f"{name}_dataloader") or {}).update(batch_size=1 + ("LeNet" in repr(model)))  # it squeezes
+        (config.get(f"{name}_dataloader") or {}).update(batch_size=1)
     dialect.set_loaders(config, batch_size=2, workers=0)
     if model.get("type") == "BaseReID":  # whose sample is a batch
         config["train_dataloader"]["batch_size"] = 1

@@ -81,6 +81,8 @@ def point_at(library: str, config: Any, data: Data) -> None:
                 pipelines[0].insert(0, dict(type="LoadImageFromFile", color_type="grayscale"))
     if "prototype" in config["model"]:  # a retriever's gallery
         config["model"]["prototype"] = dict(config["val_dataloader"], num_workers=0, persistent_workers=False)
+        for metric in editing.dicts_in(config["val_evaluator"]):
+            metric["topk"] = 1
 
 
 def _segmentation(config: Any, name: str, split: Split, classes: tuple[str, ...]) -> dict[str, Any]:

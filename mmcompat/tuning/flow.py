@@ -153,6 +153,8 @@ class Flow(TorchFunctionMode):
     def group_norm(
         self, input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
     ) -> Tensor | None:
+        if _is_plain(input) and input.shape[2:] == (1, 1):  # whose layout torch 2.2's backward mistakes
+            return F.group_norm(input.flatten(2), num_groups, weight, bias, eps)[..., None]
         if isinstance(input, Tensor) and _needs_no_gradient(input) and not _needs_no_gradient(weight, bias):
             # Channels-last, torch 2.10's backward writes the input's gradient to a null pointer.
             return F.group_norm(input.contiguous(), num_groups, weight, bias, eps)
