@@ -52,8 +52,8 @@ def object_group() -> Any:
 def close() -> None:
     """Waits for Gloo's threads. One that lets go of a tensor while Python shuts down aborts the process."""
     if dist.is_initialized() and dist.group.WORLD in _object_groups:
-        _recent_work.clear()
         dist.destroy_process_group(_object_groups.pop(dist.group.WORLD))
+        _recent_work.clear()  # only now: older torch holds Python's lock while it waits
 
 
 def ranks_sharing(key: object) -> list[int]:
