@@ -152,7 +152,7 @@ def test_mmyolo_trains_on_labels_by_name(tmp_path):
 @pytest.mark.patch("short-evaluations")
 def test_mmpretrain(tmp_path):
     config = written("mmpretrain", "^resnet/", tmp_path, NARROW.format("head=dict(in_channels=64)"))
-    (tmp_path / "val.labels.txt").write_text("1.jpg 0\n2.jpg 1\n" * 9)
+    (tmp_path / "val.3labels.txt").write_text("1.jpg 0\n2.jpg 1\n" * 9)
     rehearsed = tmp_path / "rehearsed.py"
     saving = "dict(checkpoint=dict(_delete_=True, type='CheckpointHook', interval=1))"
     rehearsed.write_text(f"_base_ = 'job.py'\nmmcompat_rehearsal = 1\ndefault_hooks = {saving}")
@@ -160,7 +160,7 @@ def test_mmpretrain(tmp_path):
     facts = json.loads((tmp_path / "run/rehearsal.json").read_text())
     assert (facts["val_images"], facts["evaluated"]) == (18, 8)
     (tmp_path / "train/3.jpg").unlink()
-    (tmp_path / "val.labels.txt").write_text("1.jpg 3\n2.jpg 1\n")
+    (tmp_path / "val.3labels.txt").write_text("1.jpg 3\n2.jpg 1\n")
     assert findings(config) == {"file-missing", "label-range"}
 
 
