@@ -12,7 +12,7 @@ from mmcompat.findings import Entry
 
 _SIDE, _CLOSER_SIDE = 8, 32
 _MOST_APART = 4  # grey levels, as the root of the mean square
-_MOST_APART_IN_A_PIXEL = 16
+_MOST_APART_IN_A_PIXEL = 10
 _FLATTEST = 3
 _MOST_OPENED = 300
 _AT_ONCE = 2**22
@@ -57,17 +57,15 @@ def _nearest(trained: Sequence[Fingerprint], evaluated: Sequence[Fingerprint]) -
 
 
 def _look_alike(*paths: str) -> bool:
-    """In colour, and closely enough to tell two frames of one scene apart."""
+    """In colour, and closely enough to tell apart two frames of one scene, in which one small object has moved."""
     try:
         images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
     except Exception:  # a format that only OpenCV reads
         return False
     side = min(_CLOSER_SIDE, max(1, min(*images[0].size, *images[1].size) // 4))  # JPEG keeps colours coarsely
-    first, second = (np.asarray(image.resize((side, side), Image.BOX), np.float32) for image in images)  # type: ignore[attr-defined]
+    first, second = (np.asarray(image.resize((side, side), Image.BILINEAR), np.float32) for image in images)  # type: ignore[attr-defined]
     has_one_shape = abs(images[0].width * images[1].height / (images[1].width * images[0].height) - 1) < 0.03
     apart = np.abs(first - second)
     return bool(
-        has_one_shape
-        and (apart**2).mean() < 2 * _MOST_APART**2
-        and np.quantile(apart.mean(2), 0.995) < _MOST_APART_IN_A_PIXEL
+        has_one_shape and (apart**2).mean() < 2 * _MOST_APART**2 and apart.mean(2).max() < _MOST_APART_IN_A_PIXEL
     )
