@@ -15,13 +15,13 @@ _ENGINE = torch.autograd.Variable._execution_engine
 _PLAIN_BACKWARDS = ("mmcompat.", "mmcv.ops.", "torch.nn.")
 
 
-def reaching_all(loss: Tensor, model: nn.Module, ever_seen: set[int]) -> Tensor:
+def reaching_all(loss: Tensor, nodes: set[Any], model: nn.Module, ever_seen: set[int]) -> Tensor:
     """Collective. The same value, from which an unused head gets zeros, where DDP would wait for ever.
 
     What no rank used is left without a gradient, as under `find_unused_parameters`, so that it does not decay.
-    `ever_seen` collects the ids of the parameters that a run's graphs have shown.
+    `nodes` are those of its graph. `ever_seen` collects the ids of the parameters that a run's graphs have shown.
     """
-    trained, nodes = [p for p in model.parameters() if p.requires_grad], graphs.nodes_of(loss)
+    trained = [p for p in model.parameters() if p.requires_grad]
     reached = {id(node.variable) for node in nodes if graphs.is_leaf(node)}
     may_recompute = graphs.has_other_backwards(nodes, _PLAIN_BACKWARDS)
     ever_seen |= reached

@@ -30,16 +30,16 @@ def has_other_backwards(nodes: Iterable[Any], homes: tuple[str, ...]) -> bool:
     return any(each is not None and not each.__module__.startswith(homes) for each in functions)
 
 
-def finish_weights_early(loss: Tensor) -> None:
+def finish_weights_early(nodes: set[Any]) -> None:
     """Backward takes a head layer by layer, not level by level, so that its gradients can leave before it is through.
 
     torch runs the ready node with the highest number first. Each is numbered by the latest first use among the weights
     that it leads to, which changes nothing where no weight is used twice.
     """
-    nodes = nodes_of(loss)
-    if not hasattr(loss.grad_fn, "_set_sequence_nr") or has_other_backwards(nodes, _LOCAL_BACKWARDS):
+    inner = [node for node in nodes if not is_leaf(node)]
+    if not inner or not hasattr(inner[0], "_set_sequence_nr") or has_other_backwards(inner, _LOCAL_BACKWARDS):
         return
-    inner = sorted((node for node in nodes if not is_leaf(node)), key=lambda node: node._sequence_nr())
+    inner.sort(key=lambda node: node._sequence_nr())
     turns: dict[Any, int] = {}
     for place, node in enumerate(inner):
         sources = [source for source, _ in node.next_functions if source is not None]

@@ -29,9 +29,11 @@ def guarded(
     loss, logged = parse(losses)
     run.loss = loss.detach()
     if isinstance(run.stepping.model, DistributedDataParallel):
-        loss = loss if run.stepping.model.find_unused_parameters else reaching_all(loss, model, run.seen_in_graphs)
+        nodes = graphs.nodes_of(loss)
         if loss.device.type == "cpu" and group.world_size() > 1 and run.settings.tuning:
-            graphs.finish_weights_early(loss)
+            graphs.finish_weights_early(nodes)
+        if not run.stepping.model.find_unused_parameters:
+            loss = reaching_all(loss, nodes, model, run.seen_in_graphs)
         for hook in run.hooks:
             after_backward(loss, hook.backward_ends)
     return loss, logged

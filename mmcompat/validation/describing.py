@@ -16,6 +16,7 @@ from mmcompat.validation.inputs import CheckedDataset, ModelFacts
 
 # Transforms that leave a map at another resolution as it is, relative to its image.
 _HARMLESS_BEFORE_RESIZE = ("Load", "Flip", "PhotoMetric", "Normalize", "Color", "HSV", "Filter")
+_SCORING_PIXELS = ("CustomDataset.evaluate", "CocoDataset.evaluate", "VOCDataset.evaluate")
 _IMAGE_LOADERS = ("LoadImageFromFile", "LoadImage")
 
 
@@ -97,7 +98,7 @@ def _describe(
         masks="all" if every_mask else "none" if mask_loader is None else "trained",
         polygons_only=not getattr(mask_loader, "poly2mask", True),
         uses_keypoints=any(getattr(step, "with_keypoints", False) for step in pipeline),
-        boxes_are_fractions=takes_fractions(pipeline),
+        boxes_are_fractions=takes_fractions(pipeline) or (split != "train" and _scores_in_its_own_way(dataset)),
         opens_images=image_loader is not None and layout.on_disk and view.reads_from_disk(image_loader),
         applies_exif=getattr(image_loader, "color_type", "") in ("color", "grayscale"),
         keeps_channels=getattr(image_loader, "color_type", "") == "unchanged"
@@ -115,6 +116,11 @@ def _describe(
 
 def takes_fractions(pipeline: Iterable[Any]) -> bool:
     return any(getattr(step, "denorm_bbox", False) for step in pipeline)
+
+
+def _scores_in_its_own_way(dataset: Any) -> bool:
+    """Then its `evaluate` decides what a box's numbers mean. Open Images' takes fractions."""
+    return hasattr(dataset, "evaluate") and dataset.evaluate.__qualname__ not in _SCORING_PIXELS
 
 
 def _yielded(view: DatasetView) -> list[list[Instance]] | None:

@@ -25,7 +25,7 @@ class CheckedDataset:
     masks: str = "none"
     polygons_only: bool = False
     uses_keypoints: bool = False
-    boxes_are_fractions: bool = False  # which its pipeline turns into pixels
+    boxes_are_fractions: bool = False  # which its pipeline or its scoring may turn into pixels
     opens_images: bool = True
     applies_exif: bool = True  # and so decodes to 8 bits
     loads_other_channels: bool = False  # than three colours

@@ -106,7 +106,7 @@ def test_a_shared_heads_last_layer_is_finished_first(has_other_backward):
                 maps.register_hook(lambda _, layer=layer, seen=seen: seen.append(layer))
             loss = loss + (Other.apply(maps) if has_other_backward else maps).sum()
         if is_ordered:
-            graphs.finish_weights_early(loss)
+            graphs.finish_weights_early(graphs.nodes_of(loss))
         gradients.append(torch.autograd.grad(loss, weights))
     assert seen == ([2, 1, 0] * 3 if has_other_backward else [2, 2, 2, 1, 1, 1, 0, 0, 0])
     torch.testing.assert_close(*gradients)

@@ -10,7 +10,10 @@ from devtools.zoo import families, trial
 from tests.support import fresh, only_line_3
 
 
-@pytest.mark.parametrize("pattern", ["guided_anchoring/", "dcnv2/.*mdpool", "yolox/", "pascal_voc/", "cityscapes/"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["guided_anchoring/", "dcnv2/.*mdpool", "yolox/", "pascal_voc/", "cityscapes/", *["openimages/"] * (LINE == 2)],
+)
 def test_family(pattern, shapes, tmp_path):
     name = next(name for name in families.configs() if re.match(pattern, name))
     assert trial.run(name, shapes, tmp_path).startswith(trial.WORKS), (tmp_path / "output.txt").read_text()[-3000:]

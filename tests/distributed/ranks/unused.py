@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from mmcompat.distributed import group, meeting
+from mmcompat.distributed import graphs, group, meeting
 from mmcompat.distributed.gradients import reaching_all
 
 
@@ -38,7 +38,8 @@ for repeats in (True, False):
         inputs = torch.randn(2, 4, 3)
         for parameter in (*model.parameters(), *alone.parameters()):
             parameter.grad = None
-        reaching_all(parallel(inputs[group.rank()], uses[group.rank()], repeats), model, seen).backward()
+        loss = parallel(inputs[group.rank()], uses[group.rank()], repeats)
+        reaching_all(loss, graphs.nodes_of(loss), model, seen).backward()
         (sum(alone(*each, repeats) for each in zip(inputs, uses)) / 2).backward()
         for ours, theirs in zip(model.parameters(), alone.parameters()):
             assert ours.grad is None if theirs.grad is None else torch.allclose(ours.grad, theirs.grad, atol=1e-5)
