@@ -151,7 +151,10 @@ class ConfigDialect(Protocol):
 
     def set_loaders(self, config: ConfigDict, batch_size: int, workers: int) -> None: ...
 
-    def set_optimizer(self, config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None: ...
+    def set_optimizer(
+        self, config: ConfigDict, optimizer: ConfigDict, clip_norm: float, backbone_share: float = 1
+    ) -> None:
+        """The backbone learns at that share of the rate."""
 
     def set_schedule(self, config: ConfigDict, schedule: Schedule) -> None: ...
 

@@ -34,7 +34,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
 def test_the_first_run_as_the_manual_gives_it(shapes, tmp_path):
     """For one epoch, and with random weights in the hub's cache."""
     export(tmp_path / "my_export", shapes, LAYOUTS["roboflow"])
-    model = tmp_path / "hub/models--timm--resnet18.a1_in1k"
+    model = tmp_path / "hub/models--timm--resnet18.tv_in1k"
     (model / "snapshots" / ("0" * 40)).mkdir(parents=True)
     (model / "refs").mkdir()
     (model / "refs/main").write_text("0" * 40)

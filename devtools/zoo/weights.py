@@ -33,7 +33,7 @@ def randomise(model: nn.Module, forward: Callable[[], object]) -> None:
         for key in own:
             if any(word in key for word in ("embed", "bias_table", "projection")):  # empty or zero until `init_weights`
                 own[key].data.normal_(0, 0.5)
-        if isinstance(layer, _NORMS):
+        if isinstance(layer, _NORMS) or type(layer).__name__ == "L2Norm":  # whose weight starts as raw memory
             for key, tensor in own.items():
                 if key in ("weight", "running_var"):
                     # Small branches, as after training. Otherwise a deep network multiplies every rounding error.

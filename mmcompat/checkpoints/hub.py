@@ -15,7 +15,7 @@ def download(name: str) -> str:
     """The file in the hub's cache. That cache is locked, so the ranks of a node download it once."""
     parts = _NAME.fullmatch(name)
     if parts is None:
-        raise UserError(f"{name} is not of the form hf://OWNER/MODEL, such as hf://timm/resnet50.a1_in1k.")
+        raise UserError(f"{name} is not of the form hf://OWNER/MODEL, such as hf://timm/resnet50.tv_in1k.")
     try:
         import huggingface_hub
     except ImportError:

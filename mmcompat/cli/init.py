@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER|ZIP")
     parser.add_argument(
         "--model",
-        help="for masks: solov2-light (default), solov2 or detectors. For boxes: gfl-light (default) or gfl. "
-        "Or a config file, or a name under mmdet's configs/",
+        help="for masks: solov2-tiny (default on a CPU), solov2-light (on a GPU), solov2 or detectors. "
+        "For boxes: gfl-light (default) or gfl. Or a config file, or a name under mmdet's configs/",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="CONFIG", help="default: FOLDERNAME_MODEL.py, here")
     for role in _ROLES:
@@ -118,22 +118,22 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     ranks = args.nproc or (2 if on_cpu else default_ranks())
     batch_size = args.batch_size or (1 if model == "detectors" else sizing.batch_size(len(train.table.images), on_cpu))
     images = len(rewritten.get("train", train.table.content)["images"])
-    schedule = sizing.schedule(images, ranks * batch_size, args.epochs, on_cpu)
-    draft = starter.draft_for(library(), model, data, train.table, ranks, batch_size, schedule)
+    job = starter.Job(images, ranks, batch_size, args.epochs, is_pretrained=args.weights != "none")
+    draft = starter.draft_for(library(), model, data, train.table, job)
     starter.start_from(draft.settings, args.weights, args.detector)
     project = Path.cwd() if Path.cwd() in output.resolve().parents else output.resolve().parent
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         for role, content in rewritten.items():
             _converted(output, role).write_text(json.dumps(content))
-        draft.write(output, f"# The learning rate is for {ranks * batch_size} images a step.\n", project=project)
+        draft.write(output, f"# The learning rate is for {job.images_a_step} images a step.\n", project=project)
     except OSError as error:
         raise UserError(f"Cannot write {error.filename}: {error.strerror}.") from error
 
     status = cli.main(["check", str(output)])
     written = [output, *(_converted(output, role) for role in rewritten)]
     print(printable(f"\nWrote {', '.join(map(str, written))}, with the model {model}"))
-    if warning := sizing.too_short(schedule, images, ranks * batch_size, bool(args.detector)):
+    if args.epochs and not args.detector and (warning := sizing.too_short(args.epochs, images, job.images_a_step)):
         print(f"Warning: {warning}")
     if status == 0:
         print(printable(f"Next: mmcompat train {shlex.quote(str(output))} --nproc {ranks}"))

@@ -70,6 +70,10 @@ def set_backbone_weights(model: Any, checkpoint: str | None) -> None:
             node["backbone"]["init_cfg"] = checkpoint and dict(type="Pretrained", checkpoint=checkpoint)
 
 
+def backbone_rate(share: float) -> dict[str, Any]:
+    return {} if share == 1 else dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=share))))
+
+
 def sides(pipeline: Any) -> list[int]:
     """Of every image size that it names."""
     return [side for step, key in _sizes(pipeline) for side in _numbers(step[key])]

@@ -11,8 +11,8 @@ from mmcompat.log import say
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.text import did_you_mean
 
-FOR_MASKS, FOR_BOXES = "solov2-light", "gfl-light"
-_LIGHT_WIDTH = 128
+FOR_BOXES = "gfl-light"
+_NECK_NORM = dict(type="GN", num_groups=16)  # without it, new heads learn next to nothing for their first 100 steps
 
 
 def choose(library: DetectionLibrary, named: str | None, table: Table) -> str:
@@ -21,7 +21,7 @@ def choose(library: DetectionLibrary, named: str | None, table: Table) -> str:
         without_masks = sum(not row.get("segmentation") for row in table.instances)
         if 0 < without_masks < len(table.instances):
             say(f"{without_masks:,} of {len(table.instances):,} objects have no mask, so the model is one for boxes")
-        return FOR_BOXES if without_masks else FOR_MASKS
+        return FOR_BOXES if without_masks else "solov2-tiny" if library.engine.on_cpu() else "solov2-light"
     configs = library.shipped("configs")
     if named in library.presets or Path(named).is_file() or (configs / named).is_file():
         return named
@@ -33,13 +33,22 @@ def choose(library: DetectionLibrary, named: str | None, table: Table) -> str:
 
 def draft_of(library: DetectionLibrary, model: str) -> ConfigDraft:
     draft = ConfigDraft(library, library.presets.get(model, model))
-    if model in library.presets and model.endswith("-light") and draft.settings["model"]["backbone"]["depth"] == 50:
-        _lighten(draft.settings["model"])
+    if model in QUICK:
+        QUICK[model](draft.settings["model"])
     return draft
 
 
-def _lighten(model: ConfigDict) -> None:
-    """A one-stage detector, much as SOLOv2-light is made from SOLOv2."""
+def _narrow_solov2(model: ConfigDict) -> None:
+    model["neck"].update(out_channels=64, norm_cfg=dict(_NECK_NORM))
+    model["mask_head"].update(in_channels=64, feat_channels=64)
+    model["mask_head"]["mask_feature_head"].update(feat_channels=64, out_channels=64, norm_cfg=dict(_NECK_NORM))
+    model["test_cfg"].update(score_thr=0.05, filter_thr=0.025)  # a short run leaves low scores
+
+
+def _narrow_gfl(model: ConfigDict) -> None:
     model["backbone"].update(depth=18, init_cfg=dict(type="Pretrained", checkpoint="torchvision://resnet18"))
-    model["neck"].update(in_channels=[64, 128, 256, 512], out_channels=_LIGHT_WIDTH)
-    model["bbox_head"].update(in_channels=_LIGHT_WIDTH, feat_channels=_LIGHT_WIDTH, stacked_convs=2)
+    model["neck"].update(in_channels=[64, 128, 256, 512], out_channels=128, norm_cfg=dict(_NECK_NORM))
+    model["bbox_head"].update(in_channels=128, feat_channels=128, stacked_convs=2)
+
+
+QUICK = {"solov2-tiny": _narrow_solov2, "gfl-light": _narrow_gfl}  # made to learn in minutes on a CPU

@@ -17,6 +17,8 @@ _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _LONGER_ON_A_GPU = 4
 _FEWEST_EPOCHS = 12
 _FEWEST_STEPS = 300
+_QUICK_PIXELS_A_RANK = 2e8  # about five minutes of one core
+_QUICK_EPOCHS = (6, 120)
 
 
 def image_factor(table: Table, stock_sides: Sequence[int], on_cpu: bool = True) -> float:
@@ -45,13 +47,34 @@ def _small_objects_share(table: Table) -> float:
     return max(shares[len(shares) // 4] if shares else 0, 1e-3)
 
 
-def schedule(images: int, images_a_step: int, epochs: int | None, on_cpu: bool = True) -> Schedule:
-    steps, samples = math.ceil(images / images_a_step), _FEWEST_SAMPLES * (1 if on_cpu else _LONGER_ON_A_GPU)
-    epochs = epochs or max(_FEWEST_EPOCHS, math.ceil(samples / images / 10) * 10, math.ceil(_FEWEST_STEPS / steps))
+def pixels(table: Table, sides: Sequence[int]) -> float:
+    """Of a mean image, once it is resized to fit these sides."""
+    shapes = [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
+    return statistics.mean(short * long * min(min(sides) / short, max(sides) / long) ** 2 for short, long in shapes)
+
+
+def usual_epochs(images: int, images_a_step: int, on_cpu: bool) -> int:
+    samples = _FEWEST_SAMPLES * (1 if on_cpu else _LONGER_ON_A_GPU)
+    return max(_FEWEST_EPOCHS, math.ceil(samples / images / 10) * 10, _fewest_epochs(images, images_a_step))
+
+
+def quick_epochs(images: int, images_a_step: int, ranks: int, pixels_an_image: float) -> int:
+    """As many as fit in a few minutes, in a number that the evaluations divide."""
+    fewest, most = _QUICK_EPOCHS
+    fitting = round(_QUICK_PIXELS_A_RANK * ranks / (images * pixels_an_image) / 3) * 3
+    return max(fewest, min(fitting, most), _fewest_epochs(images, images_a_step))
+
+
+def _fewest_epochs(images: int, images_a_step: int) -> int:
+    return math.ceil(_FEWEST_STEPS / math.ceil(images / images_a_step))
+
+
+def schedule(images: int, images_a_step: int, epochs: int) -> Schedule:
+    steps = math.ceil(images / images_a_step)
     return Schedule(
         epochs,
         warmup_iterations=max(2, min(500, epochs * steps // 15)),
-        evaluate_every=next(every for every in range(max(1, epochs // 4), 0, -1) if epochs % every == 0)
+        evaluate_every=next(every for every in range(max(1, epochs // 3), 0, -1) if epochs % every == 0)
         if images < 1000
         else 1,
         log_every=min(50, steps),
@@ -63,16 +86,17 @@ def batch_size(images: int, on_cpu: bool) -> int:
     return 1 if on_cpu and images < 100 else 2
 
 
-def learning_rate(images_a_step: int) -> float:
+def learning_rate(images_a_step: int, is_quick: bool) -> float:
     """For AdamW, which forgives a small dataset more than SGD does. It grows with the root of the batch."""
-    return float(f"{min(1.4e-4 * math.sqrt(images_a_step), 4e-4):.1g}")
+    for_one, highest = (3.5e-4, 7e-4) if is_quick else (1.4e-4, 4e-4)
+    return float(f"{min(for_one * math.sqrt(images_a_step), highest):.1g}")
 
 
-def too_short(planned: Schedule, images: int, images_a_step: int, is_fine_tuning: bool) -> str | None:
-    steps = math.ceil(images / images_a_step)
-    if is_fine_tuning or planned.epochs * steps >= _FEWEST_STEPS:
+def too_short(epochs: int, images: int, images_a_step: int) -> str | None:
+    fewest = _fewest_epochs(images, images_a_step)
+    if epochs >= fewest:
         return None
     return (
-        f"this schedule has {planned.epochs * steps} steps, and new heads learn little in their first 100. "
-        f"Expect a poor score below --epochs {math.ceil(_FEWEST_STEPS / steps)}."
+        f"this schedule has {epochs * math.ceil(images / images_a_step)} steps, and new heads learn little in their "
+        f"first 100. Expect a poor score below --epochs {fewest}."
     )

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from typing import Any
 
 from mmcompat.data.table import Table
 from mmcompat.distributed.threads import own_cores
 from mmcompat.errors import UserError
-from mmcompat.interfaces import ConfigDict, Data, DetectionLibrary, Schedule
+from mmcompat.interfaces import ConfigDict, Data, DetectionLibrary
 from mmcompat.recipes import editing, presets, sizing
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.recipes.model import semantic_head
 
 _SPLITS = ("train", "val", "test")
 _MOST_WORKERS = 4
-_HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.a1_in1k" for depth in (18, 50)}
+_HUB_RESNETS = {f"torchvision://resnet{depth}": f"hf://timm/resnet{depth}.tv_in1k" for depth in (18, 50)}
+_QUICK_BACKBONE_SHARE = 0.15  # of the heads' rate, at which it would forget what it knows
 
 
-def draft_for(
-    library: DetectionLibrary,
-    model: str,
-    data: Data,
-    table: Table,
-    ranks: int,
-    batch_size: int,
-    schedule: Schedule,
-) -> ConfigDraft:
+@dataclasses.dataclass(frozen=True)
+class Job:
+    images: int
+    ranks: int
+    batch_size: int
+    epochs: int | None  # if the user chose
+    is_pretrained: bool
+
+    @property
+    def images_a_step(self) -> int:
+        return self.ranks * self.batch_size
+
+
+def draft_for(library: DetectionLibrary, model: str, data: Data, table: Table, job: Job) -> ConfigDraft:
     """`table` is the training file's."""
     dialect, on_cpu = library.dialect, library.engine.on_cpu()
     draft = presets.draft_of(library, model)
@@ -49,11 +56,20 @@ def draft_for(
     if on_cpu and config["model"].get("type") == "SOLOv2":
         head = config["model"]["mask_head"]
         head["num_grids"] = sizing.grids(table, head["num_grids"])
-    dialect.set_loaders(
-        config, batch_size, workers=1 if on_cpu else max(1, min(_MOST_WORKERS, own_cores() // ranks - 1))
-    )
-    optimizer = dict(type="AdamW", lr=sizing.learning_rate(ranks * batch_size), weight_decay=0.05)
-    dialect.set_optimizer(config, optimizer, clip_norm=10)
+    workers = 1 if on_cpu else max(1, min(_MOST_WORKERS, own_cores() // job.ranks - 1))
+    dialect.set_loaders(config, job.batch_size, workers)
+
+    is_quick, backbone_share = model in presets.QUICK, 1.0
+    if is_quick and job.is_pretrained:
+        config["model"]["backbone"]["frozen_stages"], backbone_share = 2, _QUICK_BACKBONE_SHARE
+    optimizer = dict(type="AdamW", lr=sizing.learning_rate(job.images_a_step, is_quick), weight_decay=0.05)
+    dialect.set_optimizer(config, optimizer, clip_norm=10, backbone_share=backbone_share)
+    if is_quick and on_cpu:
+        pixels = sizing.pixels(table, editing.sides(datasets[1]))
+        epochs = sizing.quick_epochs(job.images, job.images_a_step, job.ranks, pixels)
+    else:
+        epochs = sizing.usual_epochs(job.images, job.images_a_step, on_cpu)
+    schedule = sizing.schedule(job.images, job.images_a_step, job.epochs or epochs)
     former = dialect.duration(config)
     dialect.set_schedule(config, schedule)
     if former.in_epochs:

@@ -52,6 +52,7 @@ class DetectingLibrary(BaseLibrary):
 class Mmdet2(DetectingLibrary):
     versions = ">=2,<3"
     presets: Mapping[str, str] = {
+        "solov2-tiny": "solov2/solov2_light_r18_fpn_3x_coco.py",
         "solov2-light": "solov2/solov2_light_r18_fpn_3x_coco.py",
         "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
         "detectors": "detectors/detectors_htc_r50_1x_coco.py",
@@ -63,6 +64,7 @@ class Mmdet2(DetectingLibrary):
 class Mmdet3(DetectingLibrary):
     versions = ">=3"
     presets: Mapping[str, str] = {
+        "solov2-tiny": "solov2/solov2-light_r18_fpn_ms-3x_coco.py",
         "solov2-light": "solov2/solov2-light_r18_fpn_ms-3x_coco.py",
         "solov2": "solov2/solov2_r50_fpn_1x_coco.py",
         "detectors": "detectors/detectors_htc-r50_1x_coco.py",

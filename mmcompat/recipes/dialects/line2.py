@@ -38,7 +38,8 @@ def set_loaders(config: ConfigDict, batch_size: int, workers: int) -> None:
     config["data"].update(samples_per_gpu=batch_size, workers_per_gpu=workers, persistent_workers=workers > 0)
 
 
-def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None:
+def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float, backbone_share: float = 1) -> None:
+    optimizer = dict(optimizer, **editing.backbone_rate(backbone_share))
     config.update(optimizer=optimizer, optimizer_config=dict(grad_clip=dict(max_norm=clip_norm)))
 
 

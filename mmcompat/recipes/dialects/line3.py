@@ -48,8 +48,9 @@ def set_loaders(config: ConfigDict, batch_size: int, workers: int) -> None:
                 config[f"{split}_dataloader"].pop("prefetch_factor", None)
 
 
-def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float) -> None:
+def set_optimizer(config: ConfigDict, optimizer: ConfigDict, clip_norm: float, backbone_share: float = 1) -> None:
     config["optim_wrapper"] = dict(type="OptimWrapper", optimizer=optimizer, clip_grad=dict(max_norm=clip_norm))
+    config["optim_wrapper"].update(editing.backbone_rate(backbone_share))
 
 
 def set_schedule(config: ConfigDict, schedule: Schedule) -> None:
