@@ -93,7 +93,7 @@ def _require_room(output: Path, roles: Iterable[str], *others: Path) -> None:
 
 def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     from mmcompat.interfaces import Data, Split
-    from mmcompat.recipes import sizing, starter
+    from mmcompat.recipes import presets, sizing, starter
     from mmcompat.recipes.exports import classes_of, find_sources, split_off_validation
 
     named = {role: getattr(args, role) for role in _ROLES if getattr(args, role)}
@@ -116,8 +116,9 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
 
     on_cpu = library().engine.on_cpu()
     ranks = args.nproc or (2 if on_cpu else default_ranks())
-    batch_size = args.batch_size or (1 if model == "detectors" else sizing.batch_size(len(train.table.images), on_cpu))
     images = len(rewritten.get("train", train.table.content)["images"])
+    usual_size = 1 if model == "detectors" else sizing.batch_size(images, on_cpu, model in presets.QUICK)
+    batch_size = args.batch_size or usual_size
     job = starter.Job(images, ranks, batch_size, args.epochs, is_pretrained=args.weights != "none")
     draft = starter.draft_for(library(), model, data, train.table, job)
     starter.start_from(draft.settings, args.weights, args.detector)

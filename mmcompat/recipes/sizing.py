@@ -17,7 +17,7 @@ _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _LONGER_ON_A_GPU = 4
 _FEWEST_EPOCHS = 12
 _FEWEST_STEPS = 300
-_QUICK_PIXELS_A_RANK = 2e8  # about five minutes of one core
+_QUICK_PIXELS_A_RANK = 1.8e8  # about six minutes of one core
 _QUICK_EPOCHS = (6, 120)
 
 
@@ -81,9 +81,9 @@ def schedule(images: int, images_a_step: int, epochs: int) -> Schedule:
     )
 
 
-def batch_size(images: int, on_cpu: bool) -> int:
-    """For a rank. A short run learns more from many small steps than from a few large ones."""
-    return 1 if on_cpu and images < 100 else 2
+def batch_size(images: int, on_cpu: bool, is_quick: bool) -> int:
+    """For a rank. A short run learns more from small steps, but a quick model's would go on sending gradients."""
+    return 1 if on_cpu and images < 100 and not is_quick else 2
 
 
 def learning_rate(images_a_step: int, is_quick: bool) -> float:

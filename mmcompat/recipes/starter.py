@@ -60,6 +60,8 @@ def draft_for(library: DetectionLibrary, model: str, data: Data, table: Table, j
     dialect.set_loaders(config, job.batch_size, workers)
 
     is_quick, backbone_share = model in presets.QUICK, 1.0
+    if is_quick and config["model"]["type"] == "SOLOv2":
+        _vary_images(datasets[0]["pipeline"])
     if is_quick and job.is_pretrained:
         config["model"]["backbone"]["frozen_stages"], backbone_share = 2, _QUICK_BACKBONE_SHARE
     optimizer = dict(type="AdamW", lr=sizing.learning_rate(job.images_a_step, is_quick), weight_decay=0.05)
@@ -89,6 +91,13 @@ def start_from(config: ConfigDict, weights: str | None, detector: str | None) ->
         config["load_from"] = name
     if name:
         editing.set_backbone_weights(config["model"], None if detector or name == "none" else name)
+
+
+def _vary_images(pipeline: list[ConfigDict]) -> None:
+    """Or the grids learn by heart where a small dataset's objects are. A box model only loses by a crop."""
+    crop = dict(crop_type="relative_range", crop_size=(0.6, 0.6), allow_negative_crop=True, recompute_bbox=True)
+    place = [step["type"] for step in pipeline].index("RandomFlip")
+    pipeline[place:place] = [dict(type="RandomCrop", **crop), dict(type="YOLOXHSVRandomAug")]
 
 
 def _drop_semantic_branch(model: Any, datasets: list[Any]) -> None:
