@@ -1,5 +1,6 @@
 import ast
 import json
+import random
 import shutil
 import types
 
@@ -110,6 +111,26 @@ def test_small_objects_keep_their_pixels_in_images_of_any_shape(width, height):
     resized_by = min(1333 * factor / max(width, height), 800 * factor / min(width, height))
     assert 48 * resized_by == pytest.approx(24)
     assert sizing.image_factor(one_object(48, width, height), [1333, 800], on_cpu=False) == 1
+
+
+def test_a_quick_schedule_spends_one_budget_on_any_dataset():
+    draw = random.Random(0)
+    for _ in range(200):
+        images, pixels = draw.randint(100, 400), draw.randint(60_000, 120_000)
+        epochs = sizing.quick_epochs(images, 4, 2, pixels)
+        assert epochs * images * pixels == pytest.approx(3.6e8, rel=0.2)
+        assert epochs % sizing.schedule(images, 4, epochs).evaluate_every == 0
+    assert [sizing.quick_epochs(images, 4, 2, 1e5) for images in (14, 100_000)] == [120, 6]
+    assert not sizing.too_short(sizing.quick_epochs(50, 4, 2, 1e6), 50, 4)
+
+
+@without_compiled
+@pytest.mark.parametrize("flags, frozen", [([], 2), (["--weights", "none"], 1)])
+def test_only_a_pretrained_backbone_is_held_back(flags, frozen, shapes, tmp_path):
+    assert init(export(tmp_path / "export", shapes, LAYOUTS["coco"]), "-o", tmp_path / "config.py", *flags) == 0
+    config = read_config(tmp_path / "config.py")
+    assert config.model.backbone.frozen_stages == frozen
+    assert ("paramwise_cfg" in (config.optimizer if LINE == 2 else config.optim_wrapper)) == (not flags)
 
 
 def test_yolox_keeps_its_objects_and_most_epochs_of_mosaic(shapes, tmp_path):

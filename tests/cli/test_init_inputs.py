@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from devtools.installed import LIBRARY, read_config
+from mmcompat.checkpoints import fitting
 from mmcompat.recipes import archives, presets
 from tests.cli.test_init import images_of, init
 from tests.data.formats import exporters
@@ -61,3 +62,14 @@ def test_a_whole_detector_is_fine_tuned_and_never_taken_for_a_backbone(shapes, t
     assert init(*given, "--from", weights) == 0
     config = read_config(tmp_path / "model.py")
     assert (config.model.type, config.load_from, config.model.backbone.init_cfg) == ("GFL", str(weights), None)
+
+
+@once
+def test_a_checkpoint_fills_its_own_preset_and_not_a_near_one():
+    def build(name):
+        return LIBRARY.detector(LIBRARY.engine.config_class()(presets.draft_of(LIBRARY, name).settings))
+
+    models = {name: build(name) for name in ("solov2-tiny", "solov2-light", "gfl-light")}
+    for name, model in models.items():
+        others_first = sorted(models, key=name.__eq__)
+        assert fitting.model_of("a.pth", model.state_dict(), others_first, models.get) == name

@@ -39,10 +39,7 @@ def read(path: str, image_folder: str | None = None) -> Table:
     files = files_in(Path(path), [".png"])
     stems = {file: [loosely(stem) for stem in (file.stem, _ENDING.sub("", file.stem))] for file in files}
     folder = Path(image_folder or folder_of_images(Path(path), sum(stems.values(), []), may_be_itself=False))
-    classes, class_maps = (
-        _class_colours(Path(path).with_name("labelmap.txt")),
-        Path(path).with_name("SegmentationClass"),
-    )
+    classes, class_maps = _class_colours(Path(path).parent), Path(path).with_name("SegmentationClass")
     images, collector = images_by_stem(folder), Collector(path, folder, list(classes.values()))
     merged = []  # files whose one value is in several places
     most_values = 0
@@ -81,10 +78,19 @@ def _packed(red: Any, green: Any, blue: Any) -> Any:
     return red << 16 | green << 8 | blue
 
 
-def _class_colours(path: Path) -> dict[int, str]:
-    """CVAT's list, of lines such as `car:128,0,0::`."""
+def _class_colours(folder: Path) -> dict[int, str]:
+    """CVAT's list has lines such as `car:128,0,0::`. LabelMe's has names, in the order of Pascal VOC's palette."""
+    path, plain = folder / "labelmap.txt", folder / "class_names.txt"
+    if plain.is_file() and not path.is_file():
+        names = map(str.strip, text_of(plain).splitlines())
+        return {_voc_colour(label): name for label, name in enumerate(names) if label and name}
     rows = re.findall(r"(?m)^([^#].*?):(\d+),(\d+),(\d+):", text_of(path)) if path.is_file() else []
     return {_packed(*map(int, colour)): name for name, *colour in rows if any(map(int, colour))}
+
+
+def _voc_colour(label: int) -> int:
+    """Its bits are dealt to red, green and blue in turn, from each one's highest."""
+    return _packed(*(sum((label >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(8)) for channel in range(3)))
 
 
 def _class_of(colours: np.ndarray, classes: dict[int, str]) -> str:

@@ -126,6 +126,20 @@ def cvat_masks(data, folder):
         put(folder / name / "labelmap.txt", "\n".join(["# label:color_rgb:parts:actions", "background:0,0,0::", *rows]))
 
 
+def labelme_masks(data, folder):
+    for name in ("train", "val"):
+        for stem, file, size, objects in images_of(getattr(data, name)):
+            instances, classes = np.zeros((2, *size[::-1]), np.uint8)
+            for place, (label, _, mask) in enumerate(objects, 1):
+                instances[mask > 0], classes[mask > 0] = place, label + 1
+            put(folder / name / f"JPEGImages/{stem}.jpg", file)
+            put(folder / name / f"SegmentationObject/{stem}.png", Image.fromarray(instances))
+            painted = Image.fromarray(classes)
+            painted.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0])
+            put(folder / name / f"SegmentationClass/{stem}.png", painted)
+        put(folder / name / "class_names.txt", "\n".join(["_background_", *data.classes]))
+
+
 def numbered_masks(data, folder, largest=255):
     for name in ("train", "val"):
         for stem, file, size, objects in images_of(getattr(data, name)):
@@ -136,5 +150,5 @@ def numbered_masks(data, folder, largest=255):
             put(folder / "masks" / name / f"{stem}_mask.png", Image.fromarray(values))
 
 
-WITH_MASKS = [ultralytics, listed_yolo_from_windows, labelme, cvat_masks, numbered_masks]
+WITH_MASKS = [ultralytics, listed_yolo_from_windows, labelme, cvat_masks, labelme_masks, numbered_masks]
 WITH_BOXES = [roboflow_yolo, cvat_yolo, roboflow_voc, cvat_voc]
