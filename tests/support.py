@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from devtools import forked
-from devtools.installed import LIBRARY, LINE, dialect, draft_over, shipped
+from devtools.installed import LIBRARY, LINE, dialect, shipped
 from mmcompat.checkpoints.loading import load
 from mmcompat.cli.demo import small_solov2
-from mmcompat.recipes import editing
+from mmcompat.recipes import editing, presets
 from mmcompat.versions import mmcv_is_compiled
 
 ROOT = Path(__file__).parent.parent
@@ -92,8 +92,8 @@ def tiny(data, epochs=1):
 
 
 def stock(name, data, side=96):
-    """One of mmdet's configs, changed only in its data and image size."""
-    draft = draft_over(LIBRARY.presets.get(name, name))
+    """A preset or one of mmdet's configs, changed only in its data and image size."""
+    draft = presets.draft_of(LIBRARY, name)
     dialect.point_at(draft.settings, data)
     editing.set_num_classes(draft.settings["model"], len(data.classes))
     editing.scale_images([dialect.dataset_of(draft.settings, split) for split in ("train", "val", "test")], 0, side)

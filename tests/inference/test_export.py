@@ -51,6 +51,8 @@ def narrow(name, shapes, folder):
 
 
 MORE_FAMILIES = [
+    "gfl",
+    "solov2-tiny",
     "mask_rcnn/mask?rcnn_r50_fpn_1x_coco.py",
     "cascade_rcnn/cascade?mask?rcnn_r50_fpn_1x_coco.py",
     "dcnv2/faster?rcnn_r50*mdconv?c3-c5_[f1]*.py",
@@ -60,7 +62,7 @@ MORE_FAMILIES = [
 ]
 
 
-@pytest.mark.parametrize("name", ["gfl", "detectors", *MORE_FAMILIES * bool(os.environ.get("EVERY_EXPORT"))])
+@pytest.mark.parametrize("name", ["gfl-light", "detectors", *MORE_FAMILIES * bool(os.environ.get("EVERY_EXPORT"))])
 def test_a_family(name, shapes, tmp_path):
     assert "best objects agree" in support.passes(
         export(*narrow(name, shapes, tmp_path), "-o", tmp_path / "model.onnx")
