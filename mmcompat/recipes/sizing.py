@@ -82,7 +82,7 @@ def schedule(images: int, images_a_step: int, epochs: int) -> Schedule:
 
 
 def batch_size(images: int, on_cpu: bool, is_quick: bool) -> int:
-    """For a rank. A short run learns more from small steps, but a quick model's would go on sending gradients."""
+    """For a rank. A short run learns more from small steps, but a quick model would spend those on its gradients."""
     return 1 if on_cpu and images < 100 and not is_quick else 2
 
 

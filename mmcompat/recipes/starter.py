@@ -94,7 +94,7 @@ def start_from(config: ConfigDict, weights: str | None, detector: str | None) ->
 
 
 def _vary_images(pipeline: list[ConfigDict]) -> None:
-    """Or the grids learn by heart where a small dataset's objects are. A box model only loses by a crop."""
+    """Or the grids learn by heart where a small dataset's objects are. A box model gains nothing by a crop."""
     crop = dict(crop_type="relative_range", crop_size=(0.6, 0.6), allow_negative_crop=True, recompute_bbox=True)
     place = [step["type"] for step in pipeline].index("RandomFlip")
     pipeline[place:place] = [dict(type="RandomCrop", **crop), dict(type="YOLOXHSVRandomAug")]
