@@ -11,7 +11,6 @@ from mmcompat.log import say
 from mmcompat.recipes.drafts import ConfigDraft
 from mmcompat.text import did_you_mean
 
-FOR_BOXES = "gfl-light"
 _NECK_NORM = dict(type="GN", num_groups=16)  # without it, new heads learn next to nothing for their first 100 steps
 
 
@@ -21,7 +20,8 @@ def choose(library: DetectionLibrary, named: str | None, table: Table) -> str:
         without_masks = sum(not row.get("segmentation") for row in table.instances)
         if 0 < without_masks < len(table.instances):
             say(f"{without_masks:,} of {len(table.instances):,} objects have no mask, so the model is one for boxes")
-        return FOR_BOXES if without_masks else "solov2-tiny" if library.engine.on_cpu() else "solov2-light"
+        for_masks = "solov2-tiny" if library.engine.on_cpu() else "solov2-light"
+        return "gfl-light" if without_masks else for_masks
     configs = library.shipped("configs")
     if named in library.presets or Path(named).is_file() or (configs / named).is_file():
         return named

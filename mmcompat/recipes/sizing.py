@@ -23,7 +23,7 @@ _QUICK_EPOCHS = (6, 120)
 
 def image_factor(table: Table, stock_sides: Sequence[int], on_cpu: bool = True) -> float:
     """For the stock config's sizes: no larger than those, than the images are, or on the CPU than the objects need."""
-    sides = [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
+    sides = _short_and_long_sides(table)
     # An image is resized to fit both limits, so the shorter one decides for all but the widest.
     stock = min(max(stock_sides), min(stock_sides) * statistics.median(long / short for short, long in sides))
     needed = max(_SMALL_OBJECT / _small_objects_share(table), _SHORTEST_LONG_SIDE) if on_cpu else math.inf
@@ -35,6 +35,10 @@ def grids(table: Table, stock: Sequence[int]) -> list[int]:
     """Coarser where the objects are large. A smaller image does not make SOLOv2's grids any cheaper."""
     factor = min(max(_SMALL_OBJECT_CELLS / _small_objects_share(table) / max(stock), _COARSEST_GRID), 1)
     return [round(cells * factor) for cells in stock]
+
+
+def _short_and_long_sides(table: Table) -> list[list[int]]:
+    return [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
 
 
 def _small_objects_share(table: Table) -> float:
@@ -49,7 +53,7 @@ def _small_objects_share(table: Table) -> float:
 
 def pixels(table: Table, sides: Sequence[int]) -> float:
     """Of a mean image, once it is resized to fit these sides."""
-    shapes = [sorted((max(image["width"], 1), max(image["height"], 1))) for image in table.images]
+    shapes = _short_and_long_sides(table)
     return statistics.mean(short * long * min(min(sides) / short, max(sides) / long) ** 2 for short, long in shapes)
 
 

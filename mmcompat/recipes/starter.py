@@ -60,7 +60,7 @@ def draft_for(library: DetectionLibrary, model: str, data: Data, table: Table, j
     dialect.set_loaders(config, job.batch_size, workers)
 
     is_quick, backbone_share = model in presets.QUICK, 1.0
-    if is_quick and config["model"]["type"] == "SOLOv2":
+    if model == "solov2-tiny":
         _vary_images(datasets[0]["pipeline"])
     if is_quick and job.is_pretrained:
         config["model"]["backbone"]["frozen_stages"], backbone_share = 2, _QUICK_BACKBONE_SHARE

@@ -29,10 +29,12 @@ def guarded(
     loss, logged = parse(losses)
     run.loss = loss.detach()
     if isinstance(run.stepping.model, DistributedDataParallel):
-        nodes = graphs.nodes_of(loss)
-        if loss.device.type == "cpu" and group.world_size() > 1 and run.settings.tuning:
+        reorders = loss.device.type == "cpu" and group.world_size() > 1 and run.settings.tuning
+        finds_unused = run.stepping.model.find_unused_parameters
+        nodes = graphs.nodes_of(loss) if reorders or not finds_unused else set()
+        if reorders:
             graphs.finish_weights_early(nodes)
-        if not run.stepping.model.find_unused_parameters:
+        if not finds_unused:
             loss = reaching_all(loss, nodes, model, run.seen_in_graphs)
         for hook in run.hooks:
             after_backward(loss, hook.backward_ends)
