@@ -6,6 +6,7 @@ import sys
 
 from devtools.installed import dialect, read_config
 from mmcompat.cli.test import checkpoint_in
+from mmcompat.training.report.history import History
 from mmcompat.training.report.review import _matched
 from tests.support import tiny
 
@@ -46,3 +47,10 @@ def test_missed_and_false_objects_are_counted():
     labels = [box(0), box(20), box(40), box(60, iscrowd=1)]
     reviewed = _matched(1, labels, [box(1), box(0), box(20, 2), box(60), box(61)])
     assert (reviewed.missed, reviewed.false) == (2, 2)
+
+
+def test_no_step_is_best_where_all_scored_zero(tmp_path):
+    history = History(tmp_path, scores=[(4, dict(segm_mAP=0.0)), (8, dict(segm_mAP=0.0))])
+    assert history.best() == "It scored 0."
+    history.scores.append((12, dict(segm_mAP=0.25)))
+    assert history.best() == "Best at step 12: segm_mAP 0.250."

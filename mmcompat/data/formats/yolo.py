@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from pathlib import Path
-from typing import Iterator, NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import Any, Iterator, NamedTuple
 
 import yaml
 
@@ -20,6 +21,7 @@ _NAME_LISTS = re.compile(r"(?i)classes\.txt|.*\.names|_darknet\.labels")
 _OTHER_TEXTS = re.compile(r"(?i)classes|readme.*|labels|(autosplit_)?(train|val|valid|test)")
 _HOLDS_LABELS = re.compile(r"(?i)labels?|images?|annotations?|obj_\w+_data")
 _FURTHEST_OUTSIDE = 2  # image sides. Beyond that the numbers are pixels.
+_HIGHEST_YAML = 2  # folders above the export, as in Ultralytics' `datasets/NAME`
 
 
 class _Classes(NamedTuple):
@@ -83,26 +85,54 @@ def _add_line(collector: Collector, line: str, classes: _Classes, width: int, he
 
 
 def _classes_near(folder: Path) -> _Classes:
-    """The nearest list, up to the export's top folder."""
+    """The nearest list up to the export's top folder, or else one above it that names that folder."""
     lists = {path: _in_yaml(path) for path in files_in(folder, [".yaml", ".yml"])}
     for path in (each for each in files_in(folder, [""]) if _NAME_LISTS.fullmatch(each.name)):
         lists[path] = _Classes(dict(enumerate(name.strip() for name in text_of(path).rstrip().splitlines())))
+    if (found := _agreed(lists)).names:
+        return found
+    if _is_inner(folder.name):
+        return _classes_near(folder.parent)
+    return _agreed({path: _in_yaml(path) for path in _yamls_that_name(folder)})
+
+
+def _is_inner(name: str) -> bool:
+    """Whether a folder of this name lies below an export's top."""
+    return is_split(Path(name)) or bool(_HOLDS_LABELS.fullmatch(name))
+
+
+def _agreed(lists: dict[Path, _Classes]) -> _Classes:
     found = {path: each for path, each in lists.items() if each.names}
     for path, each in found.items():
         if each.names != next(iter(found.values())).names:
             note = f"it and {next(iter(found)).name} list other classes. Remove the one that is out of date"
             raise Unreadable.because(Entry("annotations-unreadable", str(path), note))
-    if found or not (is_split(folder) or _HOLDS_LABELS.fullmatch(folder.name)):
-        return next(iter(found.values()), _Classes({}))
-    return _classes_near(folder.parent)
+    return next(iter(found.values()), _Classes({}))
 
 
-def _in_yaml(path: Path) -> _Classes:
+def _yamls_that_name(top: Path) -> Iterator[Path]:
+    """Files above an export may be about anything. Their paths may be another machine's, so the last name decides."""
+    for above in list(top.parents)[:_HIGHEST_YAML]:
+        with contextlib.suppress(OSError):
+            for path in files_in(above, [".yaml", ".yml"]):
+                with contextlib.suppress(Unreadable):
+                    content = _loaded(path)
+                    parts = PureWindowsPath(*(str(content.get(key, "")) for key in ("path", "train"))).parts
+                    if [name for name in parts if not _is_inner(Path(name).stem)][-1:] == [top.name]:
+                        yield path
+
+
+def _loaded(path: Path) -> dict[str, Any]:
     try:
         content = yaml.load(text_of(path), yaml.BaseLoader)  # which leaves a class named `no` or `1` as text
     except (yaml.YAMLError, RecursionError) as error:
         raise Unreadable.because(Entry("annotations-unreadable", str(path), f"it is not YAML: {error}")) from error
-    names = content.get("names") if isinstance(content, dict) else None
+    return content if isinstance(content, dict) else {}
+
+
+def _in_yaml(path: Path) -> _Classes:
+    content = _loaded(path)
+    names = content.get("names")
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names if isinstance(names, list) else ()))
     if (names and not pairs) or not all(str(label).isdecimal() and isinstance(name, str) for label, name in pairs):
         note = "`names` is not a list of names, or a mapping from numbers to names"

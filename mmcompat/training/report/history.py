@@ -49,4 +49,6 @@ class History:
         if not self.names():
             return "It has no score."
         step, scores = max(self.scores, key=lambda row: row[1].get(self.names()[0], -1))
+        if not any(scores.values()):  # upstream may then keep no best checkpoint
+            return "It scored 0."
         return f"Best at step {step:,}: {', '.join(f'{name} {score:.3f}' for name, score in scores.items())}."

@@ -84,6 +84,24 @@ def test_two_lists_of_classes_have_to_agree(shapes, tmp_path):
         one_yolo_file(shapes, tmp_path, "0 .5 .5 .5 .5")
 
 
+@pytest.mark.parametrize(
+    "place, paths, names",
+    [
+        ("datasets", "train: ./pets/images/train", ["cat"]),
+        (".", "path: D:\\work\\pets\ntrain: train.txt", ["cat"]),
+        (".", "path: ../datasets/pets\ntrain: images/train", ["cat"]),
+        (".", "path: pets/older\ntrain: images/train", ["0"]),
+        ("datasets", "train: birds/images/train", ["0"]),
+    ],
+)
+def test_a_yaml_above_the_export_counts_if_it_names_the_export(place, paths, names, shapes, tmp_path):
+    put(tmp_path / "datasets/pets/images/train/a.jpg", next(exporters.images_of(shapes.train))[1])
+    put(tmp_path / "datasets/pets/labels/train/a.txt", "0 .5 .5 .5 .5")
+    put(tmp_path / place / "data.yaml", f"{paths}\nnames: [cat]")
+    put(tmp_path / place / "template.yaml", "{{ not: [yaml")
+    assert yolo.read(str(tmp_path / "datasets/pets/labels/train")).names_in_file == names
+
+
 def test_labelmes_groups_rectangles_and_circles(tmp_path):
     shapes = [
         dict(label="a", shape_type="rectangle", points=[[30, 20], [10, 5]], group_id=1),
