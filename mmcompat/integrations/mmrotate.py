@@ -6,6 +6,7 @@ import multiprocessing.dummy
 from typing import Any, Sequence
 
 import numpy as np
+import torch
 
 from mmcompat.integrations.library import samples
 from mmcompat.integrations.library.cuda import default_to_cpu
@@ -13,6 +14,7 @@ from mmcompat.integrations.library.line2 import build_model
 from mmcompat.integrations.library.start import declare_runs
 from mmcompat.integrations.mmdet.libraries import DetectingLibrary
 from mmcompat.interfaces import Config, ConfigDict, Instance, Picture
+from mmcompat.ops.rotated_boxes import upright_hulls
 from mmcompat.patching import Overlay, replaces, wraps
 from mmcompat.recipes.editing import dicts_in
 from mmcompat.versions import MMCV_1
@@ -44,9 +46,7 @@ class Mmrotate(DetectingLibrary):
 
 
 def _upright_hulls(boxes: np.ndarray) -> np.ndarray:
-    sides, turn = boxes[:, 2:4], boxes[:, 4:]
-    reach = (sides * abs(np.cos(turn)) + sides[:, ::-1] * abs(np.sin(turn))) / 2
-    return np.c_[boxes[:, :2] - reach, boxes[:, :2] + reach]
+    return upright_hulls(torch.tensor(boxes)).numpy()
 
 
 LIBRARY = Mmrotate()

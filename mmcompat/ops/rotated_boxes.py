@@ -25,7 +25,7 @@ def box_iou_rotated(
     if len(first) * len(second) < _FEW_PAIRS:
         first, second = torch.broadcast_tensors(first[:, None], second)
         return _overlaps(first, second, mode).to(bboxes1.dtype)
-    rows, columns = near_pairs(_hulls(first), _hulls(second))
+    rows, columns = near_pairs(upright_hulls(first), upright_hulls(second))
     overlaps = bboxes1.new_zeros(len(first), len(second))
     overlaps[rows, columns] = _listed_overlaps(first, second, rows, columns, mode).to(overlaps.dtype)
     return overlaps
@@ -39,7 +39,7 @@ def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
 def nms_rotated(boxes: Tensor, order: Tensor, iou_threshold: float) -> Tensor:
     """Indices of the kept boxes, of those in `order`. mmcv suppresses at the threshold on the CPU, and past it else."""
     boxes, left, kept = _as_clockwise(boxes.detach(), True), order, []
-    hulls, on_cpu = _hulls(boxes), boxes.device.type == "cpu"
+    hulls, on_cpu = upright_hulls(boxes), boxes.device.type == "cpu"
     if on_cpu and iou_threshold <= 0:
         return order[:1]
 
@@ -79,7 +79,7 @@ def _as_clockwise(boxes: Tensor, clockwise: bool) -> Tensor:
     return boxes if clockwise else boxes * boxes.new_tensor([1, 1, 1, 1, -1])
 
 
-def _hulls(boxes: Tensor) -> Tensor:
+def upright_hulls(boxes: Tensor) -> Tensor:
     sides, turn = boxes[:, 2:4].abs(), boxes[:, 4:]
     reach = (sides * turn.cos().abs() + sides.flip(1) * turn.sin().abs()) / 2
     return torch.cat([boxes[:, :2] - reach, boxes[:, :2] + reach], 1).float()
