@@ -95,6 +95,7 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     from mmcompat.interfaces import Data, Split
     from mmcompat.recipes import presets, sizing, starter
     from mmcompat.recipes.exports import classes_of, find_sources, split_off_validation
+    from mmcompat.tuning.machine import processor
 
     named = {role: getattr(args, role) for role in _ROLES if getattr(args, role)}
     sources = find_sources(folder, named, args.images and args.images.resolve())
@@ -119,7 +120,8 @@ def _write(args: argparse.Namespace, folder: Path, name: str) -> int:
     images = len(rewritten.get("train", train.table.content)["images"])
     usual_size = 1 if model == "detectors" else sizing.batch_size(images, on_cpu, model in presets.QUICK)
     batch_size = args.batch_size or usual_size
-    job = starter.Job(images, ranks, batch_size, args.epochs, is_pretrained=args.weights != "none")
+    is_pretrained, has_avx512 = args.weights != "none", "avx512f" in processor().split()
+    job = starter.Job(images, ranks, batch_size, args.epochs, is_pretrained, has_avx512)
     draft = starter.draft_for(library(), model, data, train.table, job)
     starter.start_from(draft.settings, args.weights, args.detector)
     project = Path.cwd() if Path.cwd() in output.resolve().parents else output.resolve().parent

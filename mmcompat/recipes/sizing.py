@@ -17,7 +17,8 @@ _FEWEST_SAMPLES = 800  # that a fine-tuning run should see
 _LONGER_ON_A_GPU = 4
 _FEWEST_EPOCHS = 12
 _FEWEST_STEPS = 300
-_QUICK_PIXELS_A_RANK = 1.8e8  # about six minutes of one core
+_QUICK_PIXELS_A_RANK = 1.2e8  # about nine minutes of one core
+_MORE_WITH_AVX512 = 1.5
 _QUICK_EPOCHS = (6, 120)
 
 
@@ -62,10 +63,11 @@ def usual_epochs(images: int, images_a_step: int, on_cpu: bool) -> int:
     return max(_FEWEST_EPOCHS, math.ceil(samples / images / 10) * 10, _fewest_epochs(images, images_a_step))
 
 
-def quick_epochs(images: int, images_a_step: int, ranks: int, pixels_an_image: float) -> int:
+def quick_epochs(images: int, images_a_step: int, ranks: int, pixels_an_image: float, has_avx512: bool) -> int:
     """As many as fit in a few minutes, in a number that the evaluations divide."""
     fewest, most = _QUICK_EPOCHS
-    fitting = round(_QUICK_PIXELS_A_RANK * ranks / (images * pixels_an_image) / 3) * 3
+    budget = _QUICK_PIXELS_A_RANK * (_MORE_WITH_AVX512 if has_avx512 else 1)
+    fitting = round(budget * ranks / (images * pixels_an_image) / 3) * 3
     return max(fewest, min(fitting, most), _fewest_epochs(images, images_a_step))
 
 

@@ -27,6 +27,7 @@ class Job:
     batch_size: int
     epochs: int | None  # if the user chose
     is_pretrained: bool
+    has_avx512: bool
 
     @property
     def images_a_step(self) -> int:
@@ -68,7 +69,7 @@ def draft_for(library: DetectionLibrary, model: str, data: Data, table: Table, j
     dialect.set_optimizer(config, optimizer, clip_norm=10, backbone_share=backbone_share)
     if is_quick and on_cpu:
         pixels = sizing.pixels(table, editing.sides(datasets[1]))
-        epochs = sizing.quick_epochs(job.images, job.images_a_step, job.ranks, pixels)
+        epochs = sizing.quick_epochs(job.images, job.images_a_step, job.ranks, pixels, job.has_avx512)
     else:
         epochs = sizing.usual_epochs(job.images, job.images_a_step, on_cpu)
     schedule = sizing.schedule(job.images, job.images_a_step, job.epochs or epochs)

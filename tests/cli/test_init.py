@@ -113,15 +113,16 @@ def test_small_objects_keep_their_pixels_in_images_of_any_shape(width, height):
     assert sizing.image_factor(one_object(48, width, height), [1333, 800], on_cpu=False) == 1
 
 
-def test_a_quick_schedule_spends_one_budget_on_any_dataset():
+@pytest.mark.parametrize("has_avx512, budget", [(True, 3.6e8), (False, 2.4e8)])
+def test_a_quick_schedule_spends_one_budget_on_any_dataset(has_avx512, budget):
     draw = random.Random(0)
     for _ in range(200):
-        images, pixels = draw.randint(100, 400), draw.randint(60_000, 120_000)
-        epochs = sizing.quick_epochs(images, 4, 2, pixels)
-        assert epochs * images * pixels == pytest.approx(3.6e8, rel=0.2)
+        images, pixels = draw.randint(100, 260), draw.randint(60_000, 120_000)
+        epochs = sizing.quick_epochs(images, 4, 2, pixels, has_avx512)
+        assert epochs * images * pixels == pytest.approx(budget, rel=0.2)
         assert epochs % sizing.schedule(images, 4, epochs).evaluate_every == 0
-    assert [sizing.quick_epochs(images, 4, 2, 1e5) for images in (14, 100_000)] == [120, 6]
-    assert not sizing.too_short(sizing.quick_epochs(50, 4, 2, 1e6), 50, 4)
+    assert [sizing.quick_epochs(images, 4, 2, 1e5, has_avx512) for images in (14, 100_000)] == [120, 6]
+    assert not sizing.too_short(sizing.quick_epochs(50, 4, 2, 1e6, has_avx512), 50, 4)
 
 
 @without_compiled
