@@ -15,7 +15,7 @@ from mmcompat.versions import LIBRARIES, installed, package_folder
 
 # The ends of what has been run. docs/compatibility.md lists the combinations.
 _TESTED = {
-    "Python": ">=3.8,<3.13",
+    "Python": ">=3.8,<3.16",
     "torch": ">=1.12,<2.17",
     "mmcv": ">=1.7,<2.4",
     "mmdet": ">=2.11,<3.6",

@@ -38,7 +38,7 @@ def shelf(sources: Sequence[Tensor], purpose: Hashable) -> dict[Any, Any]:
 
 def _record(tensor: Tensor) -> _Record | None:
     storage = tensor.untyped_storage()
-    if storage in _records and torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
+    if storage in _records and torch._C._is_cow_tensor(tensor):
         return _records[storage]
     _records.pop(storage, None)
     if not storage.resizable() or storage.is_shared():  # numpy or another process may write, unseen

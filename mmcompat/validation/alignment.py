@@ -61,4 +61,4 @@ class Objects:
             else:
                 touched = np.unique(inside)
                 verdicts.append(held[touched].sum() < _LEAST_HELD * sizes[touched].sum())
-        return 0 < len(verdicts) <= 2 * sum(verdicts)
+        return bool(0 < len(verdicts) <= 2 * sum(verdicts))

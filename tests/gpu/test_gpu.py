@@ -57,6 +57,20 @@ def test_rare_ops(name):
         agrees_with_the_cpu(function, *tensors)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_rotated_ops(seed):
+    torch.manual_seed(seed)
+    boxes = torch.rand(60, 5) * torch.tensor([40, 40, 20, 20, 3]) + torch.tensor([0, 0, 2, 2, -1.5])
+    first, second, confidences = boxes[:30], boxes[:30] + torch.rand(30, 5), torch.rand(60)
+    found = ops.box_iou_rotated(first.cuda(), boxes.cuda())
+    torch.testing.assert_close(found.cpu(), ops.box_iou_rotated(first, boxes), rtol=0, atol=1e-4)
+    kept = ops.nms_rotated(boxes.cuda(), confidences.cuda(), 0.3)[1]
+    assert torch.equal(kept.cpu(), ops.nms_rotated(boxes, confidences, 0.3)[1])
+    agrees_with_the_cpu(ops.diff_iou_rotated_2d, first[None], second[None])
+    rois = torch.cat([torch.zeros(60, 1), boxes], 1)
+    agrees_with_the_cpu(lambda x: ops.roi_align_rotated(x, rois.to(x), 3, 0.5, 2), torch.randn(1, 4, 20, 20))
+
+
 def test_deformable_attention():
     from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction as Attention
 

@@ -53,6 +53,23 @@ def test_an_op_that_cannot_run_is_named():
         require_ops(torch.nn.Sequential(ops.BorderAlign(2)), on_cpu=True)
 
 
+@pytest.mark.patch("ops-exist")
+def test_deformable_offsets_get_their_own_rate():
+    from mmcv import ops
+
+    model = torch.nn.Sequential(ops.DeformConv2dPack(2, 2, 3))
+    options = dict(type="SGD", lr=1.0), dict(dcn_offset_lr_mult=0.25)
+    if LINE == 2:
+        from mmcv.runner import build_optimizer
+
+        optimizer = build_optimizer(model, dict(options[0], paramwise_cfg=options[1]))
+    else:
+        from mmengine.optim import build_optim_wrapper
+
+        optimizer = build_optim_wrapper(model, dict(optimizer=options[0], paramwise_cfg=options[1])).optimizer
+    assert [group["lr"] for group in optimizer.param_groups] == [1, 0.25, 0.25]
+
+
 @pytest.mark.patch("paste-outside")
 def test_a_mask_is_pasted_for_a_box_outside_the_image():
     from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask

@@ -27,7 +27,7 @@ from mmcompat.ops import (
     rotated_features,
 )
 from mmcompat.patching import Original, Overlay, replaces, wraps
-from mmcompat.versions import ANY_VERSION, mmcv_is_compiled
+from mmcompat.versions import ANY_VERSION, mmcv_is_compiled, package_folder
 
 # Ours, by the module of mmcv that has a function of the same name.
 _FUNCTIONS: dict[str, Sequence[Callable[..., Any]]] = {
@@ -98,6 +98,16 @@ def has_compiled_ops_for(device: str) -> bool:
 @wraps("ops-import", "mmcv.utils.ext_loader:load_ext", ANY_VERSION, "`mmcv.ops` imports without compiled ops.")
 def load_extension(original: Original, name: str, funcs: Any) -> Any:
     return original(name, funcs) if name != "_ext" or has_compiled_ops() else _NoExtension()
+
+
+@wraps(
+    "ops-exist",
+    ["mmcv.utils.ext_loader:check_ops_exist", "mmengine.utils.dl_utils.misc:mmcv_full_available"],
+    ANY_VERSION,
+    "`dcn_offset_lr_mult` applies without compiled ops. Upstream looks for those by a call that Python 3.14 removed.",
+)
+def ops_exist(original: Original) -> bool:
+    return package_folder("mmcv") is not None
 
 
 def _route(ours: Callable[..., Any], compiled: Original) -> Callable[..., Any]:
