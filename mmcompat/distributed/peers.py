@@ -26,6 +26,7 @@ _LOST = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|Timed out waiting|(Read|Write) (error|timeout)|pair closure"
     r"|Connection refused|Connection timed out|No route to host|Network is unreachable|failed to connect"
 )
+_SILENCE = re.compile(r"[Tt]imed out|timeout|No route to host|Network is unreachable")
 
 
 class PeerLost(UserError):
@@ -37,10 +38,9 @@ def peer_failures() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        found = _LOST.search(str(error))
-        if not found or not re.search("(?i)gloo|pair closure", str(error)):
+        if not _LOST.search(str(error)) or not re.search("(?i)gloo|pair closure", str(error)):
             raise
-        if "imed out" in found.group() or "timeout" in found.group():
+        if _SILENCE.search(str(error).partition("\n")[0]):
             what = f"did not answer within {settings.current().peer_timeout:g} s (mmcompat_cfg's peer_timeout)"
         else:
             what = "has ended, or its connection broke. Its own output has the cause"
