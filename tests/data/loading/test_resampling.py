@@ -52,5 +52,6 @@ def test_skip_replaces_up_to_its_share_and_never_in_evaluation(tmp_path):
 
 def test_wraps_any_dataset():
     dataset = mmcompat.RetryingDataset(range(10), lambda value: value if value % 2 else None, seed=0)
-    assert all(value % 2 for value in torch.utils.data.DataLoader(dataset, None, num_workers=1))
+    loader = torch.utils.data.DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork")
+    assert all(value % 2 for value in loader)
     assert dataset.rejections >= 5
