@@ -1,5 +1,6 @@
 """Whole runs through mmdet's unedited tools."""
 
+import fcntl
 import json
 import shutil
 from pathlib import Path
@@ -14,6 +15,15 @@ from tests.support import eval_flags, passes, resume_flags, scores, stops, tiny,
 HERE = Path(__file__).parent
 
 
+@pytest.fixture
+def one_stack_at_a_time():
+    """DetectoRS on two ranks takes half of the machine's memory."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.usefixtures("one_stack_at_a_time")
 @pytest.mark.parametrize("model", ["solov2", "detectors"])
 def test_stock_config_trains_validates_and_tests(model, shapes, torch_home, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(torch_home))

@@ -308,6 +308,7 @@ class Scriptable(BaseModule):
         return self.layers(image)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_scripting():
     assert_alike(twins(Scriptable()), lambda model: torch.jit.script(model.layers)(picture(4, 6)))
 
