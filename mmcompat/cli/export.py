@@ -36,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise UserError("Exporting needs two more packages: pip install onnx onnxruntime")
+        raise UserError(
+            "Exporting needs two more packages: pip install onnx onnxruntime. "
+            "If onnxruntime has no build for this Python, export under Python 3.14."
+        )
     if args.output.suffix != ".onnx":
         raise UserError(f"{args.output} must end in .onnx.")
     from PIL import Image
